@@ -10,7 +10,7 @@ from helpers import detector
 import advyolo
 from advyolo.attacks.loop import Member, climb
 from advyolo.attacks.parts import Batch
-from advyolo.detectors.yolo import YoloSource
+from advyolo.detectors.yolo_source import YoloSource
 
 needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="no CUDA device")
 WITHOUT_SYNC = ["auto", "dba-ti-mi-fgsm", "osfd", "tog-vanish"]

@@ -15,6 +15,7 @@ from advyolo.datasets.dataset import Dataset
 from advyolo.detectors import huggingface, onnx, yolo
 from advyolo.detectors.base import Detector
 from advyolo.detectors.defences import Defence, Defended
+from advyolo.detectors.yolo_source import YoloSource
 from advyolo.errors import InputError, require
 from advyolo.files import PathLike, existing, file_digest
 from advyolo.network import checkpoints
@@ -139,7 +140,7 @@ def _load(path: Path, digest: str, device: torch.device) -> Detector:
 def _resized(path: Path, digest: str, device: torch.device, imgsz: int) -> Detector:
     detector = _load(path, digest, device)
     assert isinstance(detector, yolo.YoloDetector)
-    return replace(detector, imgsz=imgsz, runner=yolo.YoloSource(detector.runner.network, imgsz), _sources={})
+    return replace(detector, imgsz=imgsz, runner=YoloSource(detector.runner.network, imgsz), _sources={})
 
 
 def _some(names: Sequence[str]) -> str:

@@ -12,7 +12,7 @@ import torch
 from advyolo.attacks.loop import Member, perturb
 from advyolo.attacks.presets import preset
 from advyolo.boxes import Boxes
-from advyolo.detectors.yolo import YoloSource, folded, placed
+from advyolo.detectors.yolo_source import YoloSource, folded, placed
 from advyolo.network import models
 from advyolo.network.size import size_of_network
 from advyolo.runtime import lane_count

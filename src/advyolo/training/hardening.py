@@ -12,7 +12,7 @@ from advyolo.attacks.objectives import DetectorLoss
 from advyolo.attacks.parts import Attack, Batch
 from advyolo.attacks.steps import Sign, UniformStart
 from advyolo.boxes import Boxes
-from advyolo.detectors.yolo import YoloSource
+from advyolo.detectors.yolo_source import YoloSource
 from advyolo.network.models import Network, class_names
 from advyolo.runtime import fast_dtype
 
