@@ -16,7 +16,6 @@ from advyolo.attacks.steps import DecayingSign
 from advyolo.attacks.views import warped
 from advyolo.detectors.base import on_device
 
-_ON_OBJECT = 0.4  # IoU
 _LOST = 0.5  # an object's summed confidence, below which its weight fades
 # The eight flips and transpositions, as (across, down, transposed), ordered so that neighbours differ most.
 _POSES = ((1, 1, 0), (-1, -1, 1), (-1, 1, 0), (1, -1, 1), (-1, -1, 0), (1, 1, 1), (1, -1, 0), (-1, 1, 1))
@@ -34,12 +33,13 @@ class Disrupt:
     shrink: float = 1.0
     fabricate: float = 4.0
     decoy: float = 4.0
+    on_object_iou: float = 0.4
 
     def __call__(self, probe: Probe) -> Tensor:
         boxes, logits = probe.output.candidates_near(probe.objects)
         objects = Padded.of(probe.objects, boxes)
         overlap, nearest = nearest_objects(boxes, objects)
-        (truth, labels), on_object = objects.at(nearest), overlap > _ON_OBJECT
+        (truth, labels), on_object = objects.at(nearest), overlap > self.on_object_iou
         right = logits.gather(2, labels)[..., 0]
         # Each object has about one unit of weight, and less once it is lost.
         confidence = right.detach().sigmoid()
@@ -122,5 +122,11 @@ AUTO = Attack(
 )
 # Views and blur buy transfer with strength on the source itself, which is all that counts against a known target.
 WHITE_BOX = Attack(
-    "auto-white-box", Disrupt(displace=20, fabricate=2), DecayingSign(1, 0.2), filters=(Momentum(0.5),), eps=8, steps=30
+    "auto-white-box",
+    Disrupt(displace=20, fabricate=2, decoy=16, on_object_iou=0.5),
+    DecayingSign(1, 0.2),
+    filters=(Momentum(0.5),),
+    eps=8,
+    steps=30,
+    version=2,
 )

@@ -73,7 +73,7 @@ class Deform:
     """Stretch the boxes of the candidates on each object away from its shape, and lower their confidence."""
 
     def __call__(self, probe: Probe) -> Tensor:
-        boxes, logits = probe.output.candidates
+        boxes, logits = probe.output.candidates_near(probe.objects)
         objects, best = Padded.of(probe.objects, boxes), logits.amax(2)
         overlap, nearest = nearest_objects(boxes, objects)
         found, true = ((xyxy[..., 2:] - xyxy[..., :2]).clamp(min=1e-3) for xyxy in (boxes, objects.at(nearest)[0]))
