@@ -14,6 +14,7 @@ from torch.utils._pytree import tree_map_only
 
 from advyolo.boxes import Boxes
 from advyolo.detectors.base import GREY, Candidates, Output, Source, on_device, stretched
+from advyolo.detectors.cpu_layers import tune_for_cpu
 from advyolo.detectors.letterbox import canvas, margins
 from advyolo.detectors.sparse import at_cells, can_run_sparsely, cells_near
 from advyolo.network import upstream
@@ -33,11 +34,8 @@ def folded(network: Network) -> Network:
 
 
 def placed(network: Network, device: torch.device, dtype: torch.dtype) -> Network:
-    """A dilation means nothing to a 1×1 convolution, but makes PyTorch give it to oneDNN even on one thread."""
-    dilation = 2 if device.type == "cpu" and dtype == torch.float32 else 1
-    for layer in network.modules():
-        if isinstance(layer, torch.nn.Conv2d) and layer.kernel_size == (1, 1):
-            layer.dilation = dilation, dilation
+    if device.type == "cpu":
+        tune_for_cpu(network, dtype)
     return network.to(device, dtype)
 
 

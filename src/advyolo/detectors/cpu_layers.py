@@ -1,0 +1,45 @@
+"""Steering a frozen network's layers away from PyTorch's slow CPU kernels. None of this changes what they compute."""
+
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import avg_pool2d, interpolate, silu
+
+from advyolo.network import upstream
+
+_VECTORISED_FROM = 64  # channels; PyTorch walks a narrower slice of a map one value at a time
+
+
+def tune_for_cpu(network: nn.Module, dtype: torch.dtype) -> None:
+    for layer in list(network.modules()):
+        if isinstance(layer, nn.Conv2d) and layer.kernel_size == (1, 1):
+            # A dilation means nothing to it, but makes PyTorch give it to oneDNN even on one thread.
+            layer.dilation = (2, 2) if dtype == torch.float32 else (1, 1)
+        elif isinstance(layer, upstream.Conv) and isinstance(layer.act, nn.SiLU):
+            if layer.conv.out_channels < _VECTORISED_FROM:
+                layer.act = _NarrowSiLU()
+        elif isinstance(layer, nn.Upsample) and (layer.mode, layer.scale_factor) == ("nearest", 2):
+            layer.forward = _Doubling.apply  # type: ignore[method-assign]
+
+
+class _NarrowSiLU(nn.Module):
+    """Its gradient is often a slice of a concatenation's, and copying that first is ten times as fast."""
+
+    def forward(self, x: Tensor) -> Tensor:
+        y, dense = silu(x), x.stride()[1:]
+        if y.requires_grad:
+            y.register_hook(lambda gradient: gradient if gradient.stride()[1:] == dense else gradient.clone())
+        return y
+
+
+class _Doubling(torch.autograd.Function):
+    """Upsampling, whose gradient pooling sums eight times as fast as its own kernel does."""
+
+    @staticmethod
+    def forward(_: Any, x: Tensor) -> Tensor:
+        return interpolate(x, scale_factor=2)
+
+    @staticmethod
+    def backward(_: Any, gradient: Tensor) -> Tensor:
+        return avg_pool2d(gradient, 2, divisor_override=1)
