@@ -18,7 +18,7 @@ from scipy.ndimage import gaussian_filter
 from torch.nn.functional import conv2d
 
 import advyolo
-from advyolo.attacks import filters, pairs, views
+from advyolo.attacks import filters, pairs, views, warps
 from advyolo.attacks.auto import Tumble
 from advyolo.attacks.loop import batch_shape, perturb
 from advyolo.attacks.parts import Batch, Probe, describe
@@ -181,6 +181,22 @@ def test_objects_follow_a_views_geometry(view, seed):
     np.testing.assert_allclose(
         seen.objects[0].xyxy[0], [columns.min(), rows.min(), columns.max() + 1, rows.max() + 1], atol=1.5
     )
+
+
+@given(st.floats(-3, 3), st.floats(-8, 8), st.sampled_from([1, -1]), st.booleans())
+def test_a_rigid_move_equals_pytorchs_warp_and_nearly_has_its_gradient(degrees, shift, flip, transposed):
+    cos, sin = math.cos(math.radians(degrees)), math.sin(math.radians(degrees))
+    matrix, size = np.array([[flip * cos, -sin, 80 * (1 - flip) + shift], [flip * sin, cos, -shift]]), (160, 120)
+    if transposed:
+        matrix, size = matrix[::-1], size[::-1]
+    generator = torch.Generator().manual_seed(0)
+    x = torch.rand(1, 3, 120, 160, generator=generator, requires_grad=True)
+    found = warps.moved(batch_of(x, [Boxes.of()]), [matrix], size).images
+    expected = warps.sampled(x, [matrix], size, mirror=True)
+    torch.testing.assert_close(found, expected, rtol=0, atol=0.04)  # older OpenCVs round to 1/32 of a pixel
+    upstream = torch.randn(found.shape, generator=generator)
+    ours, exact = (torch.autograd.grad(y, x, upstream)[0][..., 20:-20, 20:-20] for y in (found, expected))
+    assert (ours - exact).norm() < 0.08 * exact.norm()
 
 
 def counts(path, images, truths, label=None):

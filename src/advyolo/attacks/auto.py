@@ -13,7 +13,7 @@ from advyolo.attacks.filters import Momentum, blurred
 from advyolo.attacks.pairs import Padded, nearest_objects, overlap_of
 from advyolo.attacks.parts import Attack, Batch, Probe
 from advyolo.attacks.steps import DecayingSign
-from advyolo.attacks.views import warped
+from advyolo.attacks.warps import moved
 from advyolo.detectors.base import on_device
 
 _LOST = 0.5  # an object's summed confidence, below which its weight fades
@@ -89,7 +89,7 @@ class Tumble:
             linear = (np.array([[np.cos(angle), -np.sin(angle)], [np.sin(angle), np.cos(angle)]]) * flips)[axes]
             offset = size[axes] / 2 + rng.uniform(-self.shift, self.shift, 2) - linear @ size / 2
             matrices.append(np.column_stack([linear, offset]))
-        return warped(batch, matrices, tuple(size[axes].tolist()), "reflection")
+        return moved(batch, matrices, tuple(size[axes].tolist()))
 
 
 @dataclass(frozen=True)
@@ -118,7 +118,7 @@ class Leap:
 
 
 AUTO = Attack(
-    "auto", Disrupt(), Leap(), views=((Tumble(),),), filters=(Soften(), Momentum()), eps=8, steps=24, version=1
+    "auto", Disrupt(), Leap(), views=((Tumble(),),), filters=(Soften(), Momentum()), eps=8, steps=24, version=2
 )
 # Views and blur buy transfer with strength on the source itself, which is all that counts against a known target.
 WHITE_BOX = Attack(

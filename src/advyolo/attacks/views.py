@@ -5,10 +5,11 @@ from dataclasses import dataclass
 import cv2
 import numpy as np
 import torch
-from torch.nn.functional import grid_sample, interpolate
+from torch.nn.functional import interpolate
 
 from advyolo.attacks.parts import Batch
-from advyolo.boxes import Array, Boxes, Size
+from advyolo.attacks.warps import warped
+from advyolo.boxes import Array, Boxes
 from advyolo.detectors.base import GREY, on_device
 
 
@@ -17,18 +18,6 @@ def rescaled(batch: Batch, across: float, down: float) -> Batch:
     size = max(1, round(width * across)), max(1, round(height * down))
     images = interpolate(batch.images, size[::-1], mode="bilinear")
     return batch.showing(images, [objects.resized((width, height), size) for objects in batch.objects])
-
-
-def warped(batch: Batch, matrices: list[Array], size: Size | None = None, outside: str = "zeros") -> Batch:
-    """Each image under its own 2×3 affine map, on a canvas of `size` or of its own size."""
-    height, width = batch.images.shape[2:]
-    size, to_unit = size or (width, height), np.array([[2 / width, 0, -1], [0, 2 / height, -1]])
-    inverses = np.stack([to_unit @ np.linalg.inv(np.vstack([matrix, [0, 0, 1]])) for matrix in matrices])
-    along_x, along_y, origin = on_device(inverses.astype(np.float32), batch.images)[:, None, None].unbind(4)
-    xs, ys = (torch.arange(0.5, length, device=origin.device) for length in size)
-    grid = (xs[:, None] * along_x + origin) + ys[:, None, None] * along_y
-    objects = [b.transformed(m).cropped((0, 0, *size)) for b, m in zip(batch.objects, matrices, strict=True)]
-    return batch.showing(grid_sample(batch.images, grid, padding_mode=outside, align_corners=False), objects)
 
 
 def _per_image(batch: Batch, low: float, high: float, channels: int = 1) -> torch.Tensor:
