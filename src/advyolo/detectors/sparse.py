@@ -39,8 +39,8 @@ def at_cells(tower: nn.Sequential, x: Tensor, wanted: Array) -> Tensor:
     rows, known = x.permute(0, 2, 3, 1).flatten(0, 2), np.ones_like(wanted)
     for layer, cells in zip(tower, needed, strict=True):
         convolution = _convolution(layer)
-        patches = _gathered(rows, _neighbours(known, cells, convolution.kernel_size[0]))
-        rows = linear(patches.flatten(1), convolution.weight.permute(0, 2, 3, 1).flatten(1), convolution.bias)
+        patches = _patches(rows, known, cells, convolution.kernel_size[0])
+        rows = linear(patches, convolution.weight.permute(0, 2, 3, 1).flatten(1), convolution.bias)
         rows, known = getattr(layer, "act", nn.Identity())(rows), cells
     places = on_device(np.flatnonzero(wanted), x)
     return rows.new_zeros(wanted.size, rows.shape[1]).index_copy_(0, places, rows).unflatten(0, (len(x), -1))
@@ -50,12 +50,14 @@ def _convolution(layer: Any) -> nn.Conv2d:
     return getattr(layer, "conv", layer)
 
 
-def _neighbours(known: Array, cells: Array, size: int) -> Array:
-    """For each of the `cells`, its neighbours' places among the `known` ones. Beyond the map lies one place more."""
-    places, rim = known.cumsum().reshape(known.shape) - 1, (size // 2,) * 2
-    padded = np.pad(places, ((0, 0), rim, rim), constant_values=known.sum())
-    return np.lib.stride_tricks.sliding_window_view(padded, (size, size), (1, 2))[cells]
-
-
-def _gathered(rows: Tensor, places: Array) -> Tensor:
-    return pad(rows, (0, 0, 0, 1)).index_select(0, on_device(places.ravel(), rows)).unflatten(0, places.shape)
+def _patches(rows: Tensor, known: Array, cells: Array, size: int) -> Tensor:
+    """For each of the `cells`, its neighbours' values side by side. `rows` has one for each `known` cell."""
+    if size == 1 and len(rows) == cells.sum():
+        return rows
+    images, height, width = known.shape
+    places, rim = np.full((images, height + size - 1, width + size - 1), len(rows)), size // 2
+    places[:, rim : rim + height, rim : rim + width][known] = np.arange(len(rows))
+    image, row, column = (axis[:, None, None] for axis in cells.nonzero())
+    neighbours = places[image, row + np.arange(size)[:, None], column + np.arange(size)]
+    rows = pad(rows, (0, 0, 0, 1))  # zeros, for the places beyond the map
+    return rows.index_select(0, on_device(neighbours.ravel(), rows)).view(-1, size * size * rows.shape[1])

@@ -3,14 +3,13 @@
 import threading
 from collections.abc import Sequence
 from functools import lru_cache
-from operator import itemgetter
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 from torch.nn.functional import interpolate, pad
-from torch.utils._pytree import tree_map_only
+from torch.utils._pytree import tree_flatten
 
 from advyolo.boxes import Boxes
 from advyolo.detectors.base import GREY, Candidates, Output, Source, on_device, stretched
@@ -178,9 +177,10 @@ class YoloOutput(Output):
             raw = {key: value.mT for key, value in raw.items()} | {"feats": [x[:, :1] for x in self._neck]}
             raw = {"one2many": raw, "one2one": raw} if self._source.head.end2end else raw
         # One image at a time, since the loss is normalised over its batch.
+        tensors, layout = tree_flatten(raw)
+        images = zip(*(tensor.split(1) if len(tensor) > 1 else [tensor] for tensor in tensors), strict=True)
         losses = [
-            loss(tree_map_only(Tensor, itemgetter(slice(index, index + 1)), raw), [truth], self._input)
-            for index, truth in enumerate(objects)
+            loss(layout.unflatten(image), [truth], self._input) for image, truth in zip(images, objects, strict=True)
         ]
         return torch.stack(losses).sum()
 
