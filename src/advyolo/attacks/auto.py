@@ -29,9 +29,9 @@ class Disrupt:
     the budget goes to the candidates that can change a ranking.
     """
 
-    displace: float = 10.0
+    displace: float = 15.0
     shrink: float = 1.0
-    fabricate: float = 4.0
+    fabricate: float = 1.5
     decoy: float = 4.0
     on_object_iou: float = 0.4
 
@@ -118,7 +118,7 @@ class Leap:
 
 
 AUTO = Attack(
-    "auto", Disrupt(), Leap(), views=((Tumble(),),), filters=(Soften(), Momentum()), eps=8, steps=24, version=2
+    "auto", Disrupt(), Leap(), views=((Tumble(),),), filters=(Soften(), Momentum()), eps=8, steps=22, version=2
 )
 # Views and blur buy transfer with strength on the source itself, which is all that counts against a known target.
 WHITE_BOX = Attack(
