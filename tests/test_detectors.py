@@ -131,7 +131,7 @@ def test_a_checkpoint_as_ultralytics_trainer_writes_it(world, tmp_path, image):
     )
 
 
-@pytest.mark.parametrize("options", [{}, {"dynamic": True}, {"nms": True, "conf": 0.001}])
+@pytest.mark.parametrize("options", [{}, {"dynamic": True}])
 def test_an_onnx_export_scores_as_its_checkpoint(world, tmp_path, options):
     exported = ultralytics(shutil.copy(world.v8, tmp_path / "export.pt")).export(
         format="onnx", simplify=False, **options
@@ -140,6 +140,21 @@ def test_an_onnx_export_scores_as_its_checkpoint(world, tmp_path, options):
     assert scores["export"]["map"] == pytest.approx(scores["yolov8n"]["map"], abs=0.005)
     with pytest.raises(InputError, match="no gradients"):
         advyolo.attack(world.data, exported, tmp_path / "out")
+
+
+def test_an_onnx_export_with_nms_scores_as_ultralytics_predictions(world, tmp_path):
+    """Both keep one label for a box, where validation keeps every label."""
+    model = ultralytics(shutil.copy(world.v8, tmp_path / "export.pt"))
+    exported = model.export(format="onnx", simplify=False, nms=True, conf=0.001)
+
+    def predict(pixels):
+        found = predicted(model, pixels, conf=0.001)
+        return found.xyxy, found.scores, found.labels
+
+    reference = advyolo.Function(predict, list(model.names.values()))
+    ours, theirs = advyolo.evaluate(world.data, [exported, reference]).values()
+    assert ours["map"] == pytest.approx(theirs["map"], abs=0.001)
+    assert theirs["map"] > 0.3
 
 
 @pytest.mark.parametrize("name", ["yolov8n-obb", "yolo26n", "rtdetr-l"])
