@@ -14,7 +14,7 @@ from advyolo.attacks.pairs import Padded, nearest_objects, overlap_of
 from advyolo.attacks.parts import Attack, Batch, Probe
 from advyolo.attacks.steps import DecayingSign
 from advyolo.attacks.warps import moved
-from advyolo.detectors.base import on_device
+from advyolo.detectors.base import on_device, size_of_batch
 
 _LOST = 0.5  # an object's summed confidence, below which its weight fades
 # The eight flips and transpositions, as (across, down, transposed), ordered so that neighbours differ most.
@@ -83,7 +83,7 @@ class Tumble:
         if batch.step == 0 or _is_direct(batch):
             return batch
         *flips, transposed = _POSES[(batch.step - batch.step // 4) % len(_POSES)]
-        size, axes, matrices = np.array(batch.images.shape[:1:-1]), [transposed, 1 - transposed], []
+        size, axes, matrices = np.array(size_of_batch(batch.images)), [transposed, 1 - transposed], []
         for rng in batch.rngs:
             angle = np.radians(rng.uniform(-self.degrees, self.degrees))
             linear = (np.array([[np.cos(angle), -np.sin(angle)], [np.sin(angle), np.cos(angle)]]) * flips)[axes]

@@ -10,7 +10,7 @@ from torch.nn.functional import interpolate
 from advyolo.attacks.parts import Batch
 from advyolo.attacks.warps import warped
 from advyolo.boxes import Array, Boxes
-from advyolo.detectors.base import GREY, on_device
+from advyolo.detectors.base import GREY, on_device, size_of_batch
 
 
 def rescaled(batch: Batch, across: float, down: float) -> Batch:
@@ -100,7 +100,7 @@ class InputDiversity:
     probability: float = 0.7
 
     def __call__(self, batch: Batch) -> Batch:
-        size, matrices = np.array(batch.images.shape[:1:-1]), []
+        size, matrices = np.array(size_of_batch(batch.images)), []
         for rng in batch.rngs:
             share = rng.uniform(1, self.scale) / self.scale if rng.random() < self.probability else 1.0
             matrices.append(_shrunk(np.full(2, share), size, rng))
@@ -118,7 +118,7 @@ class RotateAndResize:
     scale: float = 1.1
 
     def __call__(self, batch: Batch) -> Batch:
-        size = np.array(batch.images.shape[:1:-1])
+        size = np.array(size_of_batch(batch.images))
         return warped(
             batch, [self._draw(objects, size, rng) for objects, rng in zip(batch.objects, batch.rngs, strict=True)]
         )

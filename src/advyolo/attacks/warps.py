@@ -10,12 +10,12 @@ from torch.nn.functional import grid_sample
 
 from advyolo.attacks.parts import Batch
 from advyolo.boxes import Array, Boxes, Size
-from advyolo.detectors.base import on_device
+from advyolo.detectors.base import on_device, size_of_batch
 
 
 def warped(batch: Batch, matrices: list[Array]) -> Batch:
     """On a black canvas of the same size."""
-    size = _size(batch.images)
+    size = size_of_batch(batch.images)
     return batch.showing(sampled(batch.images, matrices, size), _objects(batch, matrices, size))
 
 
@@ -30,7 +30,7 @@ def moved(batch: Batch, matrices: list[Array], size: Size) -> Batch:
 class _Move(torch.autograd.Function):
     @staticmethod
     def forward(context: Any, images: Tensor, matrices: list[Array], size: Size) -> Tensor:
-        context.back = [cv2.invertAffineTransform(matrix) for matrix in matrices], _size(images)
+        context.back = [cv2.invertAffineTransform(matrix) for matrix in matrices], size_of_batch(images)
         return _sampled_quickly(images, matrices, size, mirror=True)
 
     @staticmethod
@@ -39,7 +39,7 @@ class _Move(torch.autograd.Function):
 
 
 def sampled(images: Tensor, matrices: list[Array], size: Size, mirror: bool = False) -> Tensor:
-    width, height = _size(images)
+    width, height = size_of_batch(images)
     to_unit = np.array([[2 / width, 0, -1], [0, 2 / height, -1]])
     inverses = np.stack([to_unit @ np.linalg.inv(np.vstack([matrix, [0, 0, 1]])) for matrix in matrices])
     along_x, along_y, origin = on_device(inverses.astype(np.float32), images)[:, None, None].unbind(4)
@@ -58,10 +58,6 @@ def _sampled_quickly(images: Tensor, matrices: list[Array], size: Size, mirror: 
         centred = np.column_stack([matrix[:, :2], matrix @ [0.5, 0.5, 1] - 0.5])
         cv2.warpAffine(plane, centred, size, target, borderMode=border)
     return result.permute(0, 3, 1, 2)
-
-
-def _size(images: Tensor) -> Size:
-    return images.shape[3], images.shape[2]
 
 
 def _objects(batch: Batch, matrices: list[Array], size: Size) -> list[Boxes]:

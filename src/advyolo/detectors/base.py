@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import binary_cross_entropy_with_logits
 
-from advyolo.boxes import Array, Boxes
+from advyolo.boxes import Array, Boxes, Size
 from advyolo.network.upstream import bbox_iou, box_iou
 
 GREY = 114  # what detectors pad with
@@ -89,6 +89,10 @@ class Detector(ABC):
     def source(self, dtype: torch.dtype) -> Source | None:
         """The differentiable side of this detector, if it has one. `dtype` is a wish that it may decline."""
         return None
+
+
+def size_of_batch(images: Tensor) -> Size:
+    return images.shape[3], images.shape[2]
 
 
 def on_device(array: Array, like: Tensor) -> Tensor:

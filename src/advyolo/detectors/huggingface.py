@@ -11,7 +11,16 @@ from torch import Tensor
 from torch.nn.functional import interpolate
 
 from advyolo.boxes import Array, Boxes
-from advyolo.detectors.base import Candidates, Detector, Output, Source, against_background, on_device, stretched
+from advyolo.detectors.base import (
+    Candidates,
+    Detector,
+    Output,
+    Source,
+    against_background,
+    on_device,
+    size_of_batch,
+    stretched,
+)
 from advyolo.detectors.suppression import LEAST_SCORE, as_boxes
 from advyolo.errors import InputError, first_line, import_extra
 from advyolo.network.upstream import xywh2xyxy
@@ -78,7 +87,7 @@ class HuggingFaceOutput(Output):
                 for v in (processor.image_mean, processor.image_std)
             )
             x = (x - mean) / std
-        self._model, self._input, self._size = source.model, x, (images.shape[3], images.shape[2])
+        self._model, self._input, self._size = source.model, x, size_of_batch(images)
 
     @unlocked_property
     def _result(self) -> Any:

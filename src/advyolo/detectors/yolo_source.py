@@ -12,7 +12,7 @@ from torch.nn.functional import interpolate, pad
 from torch.utils._pytree import tree_flatten
 
 from advyolo.boxes import Boxes
-from advyolo.detectors.base import GREY, Candidates, Output, Source, on_device, stretched
+from advyolo.detectors.base import GREY, Candidates, Output, Source, on_device, size_of_batch, stretched
 from advyolo.detectors.cpu_layers import tune_for_cpu
 from advyolo.detectors.letterbox import canvas, margins
 from advyolo.detectors.sparse import at_cells, can_run_sparsely, cells_near
@@ -65,7 +65,7 @@ class YoloSource(Source):
 
 class YoloOutput(Output):
     def __init__(self, source: YoloSource, images: Tensor) -> None:
-        self._source, self._size = source, (images.shape[3], images.shape[2])
+        self._source, self._size = source, size_of_batch(images)
         self._padding = margins(self._size, canvas(self._size, source.stride))
         self._input = self._prepared(images.to(source.dtype)).contiguous(memory_format=torch.channels_last) / 255
         self._layers: list[Any] = []
