@@ -6,6 +6,7 @@ import pytest
 import torch
 from helpers import detector, mean_ap, put
 
+import advyolo
 from advyolo.core.classes import ClassLink, ClassMap
 from advyolo.core.errors import InputError
 from advyolo.datasets.reading import DataSource
@@ -85,3 +86,51 @@ def test_the_work_is_bounded_by_pixels_and_rare_classes_stay(scenes, monkeypatch
     (large, _), (larger, kept) = (work(replace(scenes.dataset, samples=(common,) * n + (rare,))) for n in (299, 3000))
     assert larger == pytest.approx(large)
     assert (len(kept), kept.counts["ship"]) == (300, len(rare.boxes))
+
+
+def timm_folder(architecture, folder):
+    """An untrained classifier as timm writes it for the hub, with a normalisation of its own."""
+    timm = pytest.importorskip("timm")
+    model = timm.create_model(architecture, pretrained_cfg_overlay={"mean": (0.2, 0.3, 0.4)}).eval()
+    folder.mkdir()
+    timm.models._hub.save_for_hf(model, folder, safe_serialization=True)
+    return model, folder
+
+
+@pytest.mark.parametrize("architecture", ["resnet10t", "mobilenetv3_small_050", "convnext_atto"])
+def test_a_timm_backbone_computes_what_timm_does(scenes, tmp_path, architecture):
+    model, folder = timm_folder(architecture, tmp_path / "backbone")
+    network, x = source_for(scenes.dataset, base=folder).start()[0].network.eval(), torch.rand(1, 3, 64, 128)
+    mean, deviation = (torch.tensor(model.pretrained_cfg[key]).view(3, 1, 1) for key in ("mean", "std"))
+    maps = network.model[0](x)
+    assert [tuple(each.shape[2:]) for each in maps] == [(8, 16), (4, 8), (2, 4)]
+    torch.testing.assert_close(maps[-1], model.forward_features((x - mean) / deviation))
+    assert network(x)[0].shape == (1, 4 + len(scenes.dataset.names), 168)
+
+
+@pytest.mark.slow
+def test_an_audit_attacks_from_a_timm_backbone(world, tmp_path, monkeypatch):
+    monkeypatch.setenv("ADVYOLO_CACHE", str(tmp_path / "cache"))
+    folder = timm_folder("resnet10t", tmp_path / "backbone")[1]
+    quick = {"eps": 8, "steps": 2, "limit": 4, "white_box": False, "conditions": False, "source_minutes": 0.02}
+    result = advyolo.audit(world.data, world.v8, tmp_path / "run", base=folder, source=world.v8, **quick)
+    (cell,) = (cell for cell in result.attacks if cell.sources == ["attacker-timm-resnet10t"])
+    assert set(cell.knows.values()) == {"base"}
+    assert cell.psnr < 32  # the whole budget was used, so gradients came through
+    (kept,) = (tmp_path / "run").rglob("timm-resnet10t.pt")
+    assert detector(kept).base == "timm-resnet10t"
+
+
+def test_a_folder_that_is_no_usable_backbone_is_refused(scenes, tmp_path):
+    folder = timm_folder("resnet10t", tmp_path / "backbone")[1]
+    description = (folder / "config.json").read_text()
+    for architecture, cause in [
+        ("resnet14t", "not a timm model"),
+        ("vit_tiny_patch16_224", "cannot be a backbone"),
+        ("hf-hub:someone/net", "no architecture of that name"),
+    ]:
+        put(folder / "config.json", description.replace("resnet10t", architecture))
+        with pytest.raises(InputError, match=cause):
+            source_for(scenes.dataset, base=folder)
+    with pytest.raises(InputError, match=r"no config\.json"):
+        source_for(scenes.dataset, base=tmp_path)

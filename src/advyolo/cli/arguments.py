@@ -42,7 +42,10 @@ _USUAL = {**READING, **_SIZE, **_TILE, **_COMPUTE}
 _TARGETS = {"--target": many("a detector to score", "W", required=True)}
 _SOURCES = {"--source": many("a model whose gradients make the attack", "W")}
 _BASE = {
-    "--base": many("public weights that an attacker starts from: a file, or a name such as yolov8n.pt to download", "W")
+    "--base": many(
+        "public weights to start an attacker from: a file, a timm folder, or yolov8n.pt or hf:timm/NAME to download",
+        "W",
+    )
 }
 _FOLDER = {"--out": option("a new folder, or that of a run to resume or add to", "DIR", required=True)}
 _STEPS = {"--steps": option("iterations (default: the attack's own)", "N", int)}

@@ -22,7 +22,6 @@ from advyolo.engine.experiment import Experiment
 from advyolo.engine.setup import Options, Setup
 from advyolo.metrics.outcomes import CONFIDENCE
 from advyolo.networks import checkpoints
-from advyolo.networks.building import class_names
 from advyolo.protocols.audit.plan import Plan, Team, base_of, teams
 from advyolo.protocols.audit.running import run_audit
 from advyolo.protocols.audit.supplied import measured
@@ -74,7 +73,7 @@ def audit(
         **{name: given[name] for name in ("knows", "seed", "region", "max_asr", "min_map", "max_condition_asr")},
     )
     bases = [*map(base_of, several(base))]
-    spellings = [name for each in bases for name in class_names(checkpoints.load(each).network)]
+    spellings = [name for each in bases for name in checkpoints.classes_in(each)]
     trains = bool(plan.attacks and (bases or not several(source)))
     setup = Setup.open(data, options, several(target), several(source), defences_in(defence), trains, spellings)
     if plan.detections:

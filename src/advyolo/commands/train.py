@@ -13,6 +13,7 @@ from advyolo.core.files import PathLike
 from advyolo.core.process import is_leader
 from advyolo.core.runtime import pick_device
 from advyolo.datasets.keywords import DataOptions, data_source
+from advyolo.detectors.handles import stored_or_fetched
 from advyolo.engine.experiment import Experiment
 from advyolo.engine.setup import Setup, tell_skipped
 from advyolo.engine.workers import Workers
@@ -45,14 +46,14 @@ def train(
     The same call resumes after a kill. `limit` bounds the training and the validation images alike.
     """
     budget = Budget(epochs, DEFAULT_MINUTES if minutes is None and epochs is None else minutes)
-    donors = tuple(map(checkpoints.stored, several(weights)))
+    donors = tuple(map(stored_or_fetched, several(weights)))
     start = building.canonical(str(model)) if building.is_name(model) else checkpoints.stored(model)
     require(not donors or isinstance(start, str), "--weights goes with a model's name, not with a checkpoint")
     recipe = Recipe(budget, imgsz or (640 if isinstance(start, str) else checkpoints.load(start).imgsz), seed, batch)
     source = data_source(data, options)
     taught, scored = source.open_for_training(options.get("split"), options.get("limit"), options.get("limit"))
-    loaded = (checkpoints.load(each).network for each in (start, *donors) if not isinstance(each, str))
-    source.class_map.check_used([*taught.spellings, *(name for each in loaded for name in building.class_names(each))])
+    theirs = (name for each in (start, *donors) if not isinstance(each, str) for name in checkpoints.classes_in(each))
+    source.class_map.check_used([*taught.spellings, *theirs])
     tell_skipped(taught, scored)
     scored.verify()
     record = Training(start, taught, recipe, donors, tile, None, source.class_map).run(Path(out), pick_device(device))

@@ -113,9 +113,12 @@ def _key(origin: object) -> object:
 
 
 def _locate(given: ModelLike) -> checkpoints.Stored | Detector:
-    if isinstance(given, str) and given.startswith(huggingface.PREFIX):
-        return huggingface.fetch(given)
-    return given if isinstance(given, Detector) else checkpoints.stored(given)
+    return given if isinstance(given, Detector) else stored_or_fetched(given)
+
+
+def stored_or_fetched(given: PathLike | torch.nn.Module) -> checkpoints.Stored:
+    asked = isinstance(given, str) and given.startswith(huggingface.PREFIX)
+    return huggingface.fetch(str(given)) if asked else checkpoints.stored(given)
 
 
 def _name_parts(given: object, origin: checkpoints.Stored | Detector) -> tuple[str, ...]:

@@ -1,4 +1,4 @@
-"""Building networks by name: AdvYOLO, the anchor-based YOLOv5, and Ultralytics' stock models."""
+"""Building networks by name: AdvYOLO, the anchor-based YOLOv5, Ultralytics' stock models, and `timm`'s backbones."""
 
 import math
 from collections.abc import Sequence
@@ -8,7 +8,7 @@ from typing import Any
 from torch import nn
 
 from advyolo.core.errors import unknown
-from advyolo.networks import upstream
+from advyolo.networks import backbones, upstream
 from advyolo.networks.anchored import AnchoredHead
 from advyolo.networks.block import FUSIONS, FusedBlock
 
@@ -32,7 +32,7 @@ def is_name(model: object) -> bool:
 def canonical(name: str) -> str:
     """A model's full name. The paper's short forms, such as `v5su` and `11m`, will do."""
     for candidate in (name.lower(), f"yolo{name.lower()}"):
-        if candidate in NAMES:
+        if candidate in NAMES or candidate.startswith(backbones.PREFIX):
             return candidate
     raise unknown("model", name, NAMES)
 
@@ -48,9 +48,14 @@ def build(name: str, names: Sequence[str]) -> Network:
         network = _stock(name.removesuffix("-anchor"), len(names))
         head = network.model[-1]
         replace_layer(network, head, AnchoredHead(len(names), [level[0].conv.in_channels for level in head.cv2]))
-    else:
+    elif name in STOCK:
         network = _stock(name.removesuffix("u"), len(names))
-    upstream.initialize_weights(network)
+    else:
+        network = _stock("yolov8n", len(names))
+        _swap_backbone(network, backbones.Backbone(name))
+    for layer in network.model:
+        if not isinstance(layer, backbones.Backbone):  # whose BatchNorm has settings of its own
+            upstream.initialize_weights(layer)
     network.names = dict(enumerate(names))
     return network
 
@@ -75,6 +80,18 @@ def _fuse_blocks(network: Network, fusion: str, scale: str) -> None:
         c3 = upstream.C3(inputs, outputs, repeats, shortcut=place < 4)
         c3k2 = upstream.C3k2(inputs, outputs, 1, c3k=scale == "m" or place in (2, 3, 7), e=0.25 if place < 2 else 0.5)
         replace_layer(network, c2f, FusedBlock([c3, c2f, c3k2], outputs, fusion))
+
+
+def _swap_backbone(network: Network, backbone: backbones.Backbone) -> None:
+    """Layers keep their places, by which the neck finds them: the three stages that it reads become taps."""
+    *layers, _pooling = network.model[: len(network.yaml["backbone"])]
+    stages = [layer for layer in layers if isinstance(layer, upstream.C2f)][-3:]
+    for layer in layers:
+        replace_layer(network, layer, nn.Identity() if layer.i else backbone)
+    for level, (stage, channels) in enumerate(zip(stages, backbone.channels, strict=True)):
+        stage.f = 0
+        replace_layer(network, stage, backbones.Tap(level, channels, stage.cv2.conv.out_channels))
+    network.save.append(0)
 
 
 def replace_layer(network: Network, old: Any, new: nn.Module) -> None:

@@ -15,7 +15,7 @@ import torch
 
 from advyolo.core.errors import InputError, first_line, require
 from advyolo.core.files import PathLike, existing, file_digest, write
-from advyolo.networks import pickles, upstream
+from advyolo.networks import backbones, pickles, upstream
 from advyolo.networks.building import STOCK, Network, build, class_names
 
 FORMAT = 1
@@ -88,6 +88,10 @@ def stored(given: PathLike | torch.nn.Module) -> Stored:
     if isinstance(given, torch.nn.Module) and isinstance(file := getattr(given, "model", None), str | Path):
         given = file  # Ultralytics' wrapper around an export
     return given if isinstance(given, torch.nn.Module) else existing(given).absolute()
+
+
+def classes_in(origin: Stored) -> tuple[str, ...]:
+    return () if backbones.is_backbone(origin) else class_names(load(origin).network)
 
 
 def weights_digest(origin: Stored) -> str:

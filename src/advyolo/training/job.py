@@ -25,7 +25,7 @@ from advyolo.core.progress import track
 from advyolo.datasets.dataset import Dataset, Sample
 from advyolo.datasets.framing import Framing
 from advyolo.detectors.handles import open_models
-from advyolo.networks import building, checkpoints, upstream
+from advyolo.networks import backbones, building, checkpoints, upstream
 from advyolo.networks.checkpoints import Checkpoint, Stored, weights_digest
 from advyolo.networks.warm_start import give_plain_head, warm_start
 from advyolo.training.crops import Crops
@@ -127,6 +127,11 @@ class Training:
             network = building.build(name, self.dataset.names)
         seen: set[str] = set()
         for origin in donors:
+            if backbones.is_backbone(origin):
+                wanted = backbones.model_for(origin)
+                require(wanted == name, f"{origin}: is a backbone for --model {wanted}, not for {name}")
+                network.model[0].learn_from(origin)
+                continue
             donor = checkpoints.load(origin)
             warm_start(network, donor.network, origin if isinstance(origin, Path) else "the loaded model")
             seen.update(donor.training.get("images", ()))
@@ -142,6 +147,8 @@ class Training:
 
 
 def _file_name(origin: Stored) -> str:
+    if backbones.is_backbone(origin):  # the hub names its folders by a hash
+        return backbones.model_for(origin)
     return Path(origin if isinstance(origin, Path) else getattr(origin, "ckpt_path", None) or "base.pt").name
 
 

@@ -6,6 +6,7 @@ import numpy as np
 
 from advyolo.core.classes import ClassMap
 from advyolo.datasets.dataset import Dataset
+from advyolo.networks import backbones
 from advyolo.networks.checkpoints import Stored
 from advyolo.training.job import Training
 from advyolo.training.trainer import Budget, Recipe
@@ -36,6 +37,8 @@ def attacker_source(
     recipe, pixels = (_SCRATCH, _SCRATCH_PIXELS) if base is None else (_FROM_BASE, _FROM_BASE_PIXELS)
     model = _MODEL if base is None else base
     training = Training(model, _enough(dataset), replace(recipe, imgsz=imgsz), tile=tile, class_map=class_map)
+    if backbones.is_backbone(base):
+        training = replace(training, model=backbones.model_for(base), weights=(base,))
     if base is not None:
         training = replace(training, new_head=True)
         training.start()  # which refuses a bad base

@@ -9,7 +9,7 @@ from advyolo.attacks.parts import Attack
 from advyolo.attacks.presets import CONTROLS, PAPER, preset
 from advyolo.conditions.condition import Condition
 from advyolo.core.errors import require, unknown
-from advyolo.detectors.handles import Model
+from advyolo.detectors.handles import Model, stored_or_fetched
 from advyolo.engine.cells import Cell
 from advyolo.engine.setup import Setup
 from advyolo.networks import checkpoints, published
@@ -93,9 +93,9 @@ class Team:
 
 
 def base_of(given: object) -> checkpoints.Stored:
-    """A file, a loaded model, or the name of published weights, which asks for their download."""
+    """A file, a backbone's folder, a loaded model, or the name of published weights, which asks for their download."""
     wanted = isinstance(given, str) and not Path(given).exists() and published.is_published(given)
-    return published.fetch(str(given)) if wanted else checkpoints.stored(given)  # type: ignore[arg-type]
+    return published.fetch(str(given)) if wanted else stored_or_fetched(given)  # type: ignore[arg-type]
 
 
 def teams(setup: Setup, plan: Plan, bases: Sequence[checkpoints.Stored], minutes: float | None) -> list[Team]:
