@@ -1,4 +1,4 @@
-"""The CUDA path against the CPU's. Without a GPU, only the check that needs no device runs."""
+"""The CUDA path against the CPU's. Without a GPU, only the checks that need no device run."""
 
 import copy
 
@@ -7,6 +7,7 @@ import pytest
 import torch
 from helpers import detector
 from hypothesis import given, strategies as st
+from skimage.metrics import peak_signal_noise_ratio, structural_similarity
 
 import advyolo
 from advyolo.attacks.loop import Member, climb
@@ -15,6 +16,7 @@ from advyolo.core.classes import ClassLink
 from advyolo.detectors import suppression
 from advyolo.detectors.suppression import select_each
 from advyolo.detectors.yolo_source import YoloSource
+from advyolo.engine.fidelity import batched
 
 needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="no CUDA device")
 WITHOUT_SYNC = ["auto", "dba-ti-mi-fgsm", "osfd", "tog-vanish", "mi-fgsm"]
@@ -51,6 +53,21 @@ def test_the_devices_nms_equals_the_hosts(seed, count, most, suppress):
     for ours, theirs in zip(found, expected, strict=True):
         for part in ("xyxy", "labels", "scores"):
             np.testing.assert_array_equal(getattr(ours, part), getattr(theirs, part))
+
+
+@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=needs_cuda)])
+def test_the_devices_psnr_and_ssim_equal_scikit_images(scenes, device):
+    clean = [scenes.images[0], scenes.images[1][:90, :150], scenes.images[2][:150, :7]]
+    noise = [
+        np.random.default_rng(0).integers(-eps, eps + 1, each.shape)
+        for eps, each in zip((2, 20, 8), clean, strict=True)
+    ]
+    attacked = [(each + change).clip(0, 255).astype(np.uint8) for each, change in zip(clean, noise, strict=True)]
+    expected = [
+        (peak_signal_noise_ratio(*pair), structural_similarity(*pair, channel_axis=2))
+        for pair in zip(clean, attacked, strict=True)
+    ]
+    np.testing.assert_allclose(batched(clean, attacked, torch.device(device)), expected, atol=1e-4)
 
 
 def test_the_devices_nms_reads_nothing_back():

@@ -10,10 +10,16 @@ import torch
 from helpers import fingerprint, picture, put
 
 import advyolo
+from advyolo.conditions.condition import conditions_of
 from advyolo.core import keys
 from advyolo.core.classes import ClassLink
 from advyolo.core.files import beside
+from advyolo.datasets import framing
+from advyolo.datasets.images import ImageFile
 from advyolo.engine import workers
+from advyolo.engine.derived import Conditioned
+from advyolo.engine.experiment import Experiment
+from advyolo.engine.setup import Setup
 from advyolo.engine.task import Task
 from advyolo.engine.workers import Work, Workers
 from advyolo.networks import building, checkpoints
@@ -183,3 +189,21 @@ def test_a_file_that_appears_during_training_is_kept_and_so_is_the_checkpoint(tm
 def test_a_path_with_a_drive_is_not_below_the_file_that_states_it(tmp_path):
     assert not beside(tmp_path, r"C:\data").is_relative_to(tmp_path)
     assert beside(tmp_path, r"a\b") == tmp_path / "a" / "b"
+
+
+def test_an_image_is_decoded_once_for_all_the_conditions(world, tmp_path, monkeypatch):
+    reads, read = [], ImageFile.read
+    monkeypatch.setattr(ImageFile, "read", lambda image: reads.append(image.path) or read(image))
+    monkeypatch.setattr(framing._shrunk.cache, "_Cache__maxsize", 24 * 192 * 192 * 3)  # far from the whole dataset
+    framing._shrunk.cache_clear()
+    setup = Setup.open(world.data, {"limit": 32, "batch": 2}, [world.v8])
+    versions = [Conditioned(condition, 0) for condition in conditions_of(["blur"])]
+    with Experiment.open(setup, None, {}, resamples=0) as experiment:
+        experiment.scores(versions, setup.targets)
+    assert (len(versions), len(reads), len(set(reads))) == (3, 32, 32)
+
+
+def test_whoever_changes_an_images_pixels_changes_only_a_copy(scenes):
+    sample, whole = scenes.dataset.samples[0], framing.Framing(192)
+    whole.pixels(sample)[:] = 0
+    np.testing.assert_array_equal(whole.pixels(sample), sample.image.read())

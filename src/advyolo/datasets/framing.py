@@ -1,15 +1,19 @@
 """The pixels that are attacked and scored: an image shrunk to the models' input size, or a large scene in tiles."""
 
+import threading
 from dataclasses import dataclass, replace
 
 import numpy as np
+from cachetools import LRUCache, cached
 
 from advyolo.core.boxes import Array, Boxes, Size
 from advyolo.core.pixels import fitted, resize
 from advyolo.datasets.dataset import Dataset, Sample
+from advyolo.datasets.images import ImageFile
 
 _LARGE = 3  # times the input size
 _SMALL_OBJECT = 16  # pixels, after shrinking
+_KEPT_BYTES = 96 << 20  # of decoded images: the two batches that a GPU has in flight
 
 
 @dataclass(frozen=True)
@@ -50,7 +54,9 @@ class Framing:
         return size if self.is_tiled(sample) or max(size) <= long_side else fitted(size, long_side)
 
     def pixels(self, sample: Sample) -> Array:
-        return resize(sample.image.read(), self.size(sample))
+        if self.is_tiled(sample):  # too large to keep or to copy
+            return sample.image.read()
+        return _shrunk(sample.image, sample.image.current_stamp(), self.size(sample)).copy()
 
     def valid(self, sample: Sample) -> Array | None:
         """Which of those pixels hold data, and so may change; None if all do."""
@@ -58,3 +64,9 @@ class Framing:
 
     def boxes(self, sample: Sample) -> Boxes:
         return sample.boxes.resized(sample.image.size, self.size(sample))
+
+
+@cached(LRUCache(_KEPT_BYTES, lambda pixels: pixels.nbytes), condition=threading.Condition())
+def _shrunk(image: ImageFile, _stamp: object, size: Size) -> Array:
+    """Every attack and condition starts from these pixels."""
+    return resize(image.read(), size)

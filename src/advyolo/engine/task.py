@@ -20,9 +20,9 @@ from advyolo.detectors.handles import Model
 from advyolo.detectors.tiling import predict_tiled
 from advyolo.engine.cells import Cell
 from advyolo.engine.derived import Derived
+from advyolo.engine.fidelity import fidelities
 from advyolo.engine.shelf import Made, Shelf, digest_of
 from advyolo.engine.workers import Place
-from advyolo.metrics.quality import psnr, ssim
 
 DENSE_DETECTIONS = 1000  # for a tile, and where no labels say how dense the images are
 Version = Cell | Derived
@@ -101,12 +101,12 @@ class Task:
         else:  # noise is drawn on the host, image by image
             results = place.each(partial(_noisy, cell), clean, objects, masks)
         seconds = (time.perf_counter() - started) / len(samples) / place.peers
+        attacked = [result.pixels for result in results]
 
-        def record(sample: Sample, before: Array, after: Perturbed) -> Made:
-            quality = psnr(before, after.pixels), ssim(before, after.pixels)
+        def record(sample: Sample, after: Perturbed, quality: tuple[float, float]) -> Made:
             return Made(digest_of(after.pixels), {}, seconds, *quality, after.gradients_work, sample.image.scaling())
 
-        return [result.pixels for result in results], place.each(record, samples, clean, results)
+        return attacked, place.each(record, samples, results, fidelities(clean, attacked, place.device))
 
     def _mask(self, cell: Cell, sample: Sample) -> Array | None:
         framing = self.shelf.framing

@@ -8,6 +8,7 @@ from collections.abc import Callable, Generator, Hashable, Iterable, Iterator, S
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager, nullcontext
 from dataclasses import dataclass
+from itertools import zip_longest
 from typing import Any, Generic, NamedTuple, TypedDict, TypeVar
 
 import torch
@@ -110,10 +111,14 @@ class Workers:
         return self._batch or min(max(1, pixels // (size[0] * size[1])), most)
 
     def run(self, title: str, works: Iterable[Work[Any, Any]]) -> None:
-        """All the works share one queue, so that no worker waits while another work has a batch left."""
+        """All the works share one queue, so that no worker waits while another work has a batch left.
+
+        They take turns, so that an image is still decoded when the next work wants it.
+        """
         works = list(works)
         # Finished items keep their places in the batches, so that a resumed run rounds as a whole one does.
-        every = [_Batch(index, *batch, work.kind) for index, work in enumerate(works) for batch in self._batches(work)]
+        each = [[_Batch(at, *batch, work.kind) for batch in self._batches(work)] for at, work in enumerate(works)]
+        every = [batch for turn in zip_longest(*each) for batch in turn if batch]
         batches = [batch for batch in every if not all(map(works[batch.work].is_done, batch.items))]
         if not batches:
             return
