@@ -1,5 +1,6 @@
 """The sources that an audit trains."""
 
+import threading
 from dataclasses import replace
 
 import pytest
@@ -10,9 +11,11 @@ import advyolo
 from advyolo.core.classes import ClassLink, ClassMap
 from advyolo.core.errors import InputError
 from advyolo.datasets.reading import DataSource
+from advyolo.engine.experiment import Experiment
 from advyolo.networks import building, checkpoints
 from advyolo.networks.warm_start import give_plain_head
 from advyolo.training import sources
+from advyolo.training.job import Training
 from advyolo.training.trainer import Budget
 
 CPU = torch.device("cpu")
@@ -134,3 +137,46 @@ def test_a_folder_that_is_no_usable_backbone_is_refused(scenes, tmp_path):
             source_for(scenes.dataset, base=folder)
     with pytest.raises(InputError, match=r"no config\.json"):
         source_for(scenes.dataset, base=tmp_path)
+
+
+@pytest.fixture
+def two_cores(tmp_path, monkeypatch):
+    monkeypatch.setenv("ADVYOLO_CACHE", str(tmp_path / "cache"))
+    threads = torch.get_num_threads()
+    torch.set_num_threads(2)
+    yield
+    torch.set_num_threads(threads)
+
+
+def audit_briefly(world, out):
+    return advyolo.audit(world.data, world.v8, out, eps=8, steps=2, limit=2, white_box=False, conditions=False)
+
+
+@pytest.mark.slow
+def test_a_source_trained_beside_the_other_stages_equals_one_trained_alone(world, tmp_path, monkeypatch, two_cores):
+    monkeypatch.setattr(sources, "_SCRATCH_PIXELS", (2e6, 2e6))
+    ran, run = [], Training.run
+    monkeypatch.setattr(Training, "run", lambda *given: ran.append((given[0], threading.get_ident())) or run(*given))
+    assert audit_briefly(world, tmp_path / "run").sources == ["attacker-yolov8n-lean"]
+    ((training, thread),) = ran
+    assert thread != threading.get_ident()
+    torch.set_num_threads(1)
+    training.run(tmp_path / "alone.pt", CPU)
+    torch.testing.assert_close(
+        *(checkpoints.load(path).network.state_dict() for path in (training.cached_path, tmp_path / "alone.pt")),
+        rtol=0,
+        atol=0,
+    )
+
+
+@pytest.mark.slow
+def test_an_interrupted_audit_ends_its_training_too(world, tmp_path, monkeypatch, two_cores):
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(Experiment, "run", interrupt)
+    before = set(threading.enumerate())
+    with pytest.raises(KeyboardInterrupt):
+        audit_briefly(world, tmp_path / "run")
+    assert set(threading.enumerate()) <= before
+    assert not list((tmp_path / "cache").rglob("*.pt"))

@@ -46,7 +46,7 @@ def test_muon_steps_as_pytorchs_own():
     ours = torch.nn.Parameter(torch.randn(16, 8, 3, 3))
     theirs = torch.nn.Parameter(ours.detach().flatten(1).clone())
     start = theirs.detach().clone()
-    steppers = Muon([ours], 0.02), torch.optim.Muon([theirs], 0.02, weight_decay=0.03, momentum=0.9)
+    steppers = Muon([ours], 0.02, 0.03), torch.optim.Muon([theirs], 0.02, weight_decay=0.03, momentum=0.9)
     for _ in range(3):
         ours.grad = torch.randn_like(ours)
         theirs.grad = ours.grad.flatten(1).clone()

@@ -3,9 +3,11 @@
 Any change that alters the output of one must raise its version.
 """
 
+import functools
 from dataclasses import dataclass, replace
 
 import numpy as np
+import torch
 from torch import Tensor
 
 from advyolo.attacks.disrupt import Disrupt
@@ -23,6 +25,21 @@ _POSES = ((1, 1, 0), (-1, -1, 1), (-1, 1, 0), (1, -1, 1), (-1, -1, 0), (1, 1, 1)
 def _is_direct(batch: Batch) -> bool:
     """A step with no view and no blur finds the fine detail that only networks of one lineage have in common."""
     return batch.pretrained and batch.step % 2 == 1
+
+
+@dataclass(frozen=True)
+class Fade:
+    """Show only a random share of the change, except on direct steps: a target feels it less than the source does."""
+
+    least: float = 0.5
+
+    def __call__(self, batch: Batch) -> Batch:
+        key = self, batch.images.shape  # each source sees the images at its own size
+        if batch.step == 0:
+            batch.memory[key] = batch.images.detach().clone()
+        if batch.step == 0 or _is_direct(batch):
+            return batch
+        return batch.showing(torch.lerp(batch.memory[key], batch.images, batch.shared.uniform(self.least, 1)))
 
 
 @dataclass(frozen=True)
@@ -53,18 +70,17 @@ class Soften:
     counts less, since pretrained networks heed it less than a source from scratch does.
     """
 
-    brightness: float = 0.5
-    colour: float = 1.2
-    colour_weight: float = 0.7
+    brightness: float = 0.4
+    colour: float = 1.0
+    colour_weight: float = 0.75
 
     def __call__(self, gradient: Tensor, batch: Batch) -> Tensor:
         if not _is_direct(batch):
-            grey = gradient.mean(1, keepdim=True)
-            gradient = (
-                blurred(gradient - grey, 7, self.colour)
-                .mul_(self.colour_weight)
-                .add_(blurred(grey, 5, self.brightness))
-            )
+            # A mean over channels that lie last, or a broadcast along them, would take longer than the blurs.
+            grey = functools.reduce(Tensor.add, gradient.split(1, 1)) / 3
+            grey = blurred(grey, 5, self.brightness).sub_(blurred(grey, 7, self.colour), alpha=self.colour_weight)
+            greys = torch.stack([grey[:, 0]] * 3, 3).permute(0, 3, 1, 2)
+            gradient = greys.add_(blurred(gradient, 7, self.colour), alpha=self.colour_weight)
         return gradient.abs().sqrt_().copysign_(gradient)
 
 
@@ -77,7 +93,7 @@ class Leap:
 
 
 AUTO = Attack(
-    "auto", Disrupt(), Leap(), views=((Tumble(),),), filters=(Soften(), Momentum()), eps=8, steps=22, version=3
+    "auto", Disrupt(), Leap(), views=((Fade(), Tumble()),), filters=(Soften(), Momentum()), eps=8, steps=22, version=4
 )
 # Views and blur buy transfer with strength on the source itself, which is all that counts against a known target.
 # A brittle detector falls to a push on all of an object's candidates, and a hardened one to a push on its best.
@@ -104,4 +120,4 @@ WHITE_BOX = Attack(
         (_SHARP, _POLISH),
     ),
 )
-QUICK_STEPS = {AUTO.name: 16, WHITE_BOX.name: 40}  # in a quick audit
+QUICK_STEPS = {AUTO.name: 20, WHITE_BOX.name: 40}  # in a quick audit

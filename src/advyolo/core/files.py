@@ -5,7 +5,7 @@ import json
 import os
 import tempfile
 import uuid
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path, PureWindowsPath
 from typing import Any
@@ -77,11 +77,16 @@ def write_json(path: Path, value: Any) -> None:
 
 
 @contextmanager
-def exclusive(lock: Path, guarded: Path, wait: bool = False) -> Iterator[None]:
-    try:
-        held = FileLock(lock).acquire(timeout=-1 if wait else 0)
-    except Timeout as error:
-        raise InputError(f"{guarded}: another run is writing it now") from error
+def exclusive(lock: Path, guarded: Path, waiting: Callable[[], None] | None = None) -> Iterator[None]:
+    """With `waiting`, which is called now and then and may raise, another holder is waited for."""
+    while True:
+        try:
+            held = FileLock(lock).acquire(timeout=0.5 if waiting else 0)
+            break
+        except Timeout as error:
+            if not waiting:
+                raise InputError(f"{guarded}: another run is writing it now") from error
+            waiting()
     with held:
         yield
 

@@ -22,6 +22,7 @@ _LIBRARIES = (
         "onnxruntime",
         "onnx2fx",
         "transformers",
+        "timm",
     ),
     *("ultralytics", "ultralytics-opencv-headless", "opencv-python", "opencv-python-headless"),
 )

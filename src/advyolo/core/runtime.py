@@ -66,15 +66,23 @@ def in_lanes(work: Callable[[T], R], items: Iterable[T], lanes: int) -> Iterator
     if lanes == 1:
         yield from map(work, items)
         return
-    threads, waiting, abandoned = torch.get_num_threads(), iter(items), threading.Event()
-    pool = ThreadPoolExecutor(lanes, initializer=_enter_lane, initargs=(max(1, threads // lanes), abandoned))
-    try:
+    waiting = iter(items)
+    with lane_pool(lanes, max(1, torch.get_num_threads() // lanes)) as pool:
         running = {pool.submit(work, item) for item in islice(waiting, lanes)}
         while running:
             done, running = wait(running, return_when=FIRST_COMPLETED)
             for future in done:  # a lane goes on only once its result is recorded, so a kill loses one item a lane
                 yield future.result()
                 running |= {pool.submit(work, item) for item in islice(waiting, 1)}
+
+
+@contextmanager
+def lane_pool(lanes: int, threads_each: int) -> Iterator[ThreadPoolExecutor]:
+    """Leaving the block abandons what is still running."""
+    threads, abandoned = torch.get_num_threads(), threading.Event()
+    pool = ThreadPoolExecutor(lanes, initializer=_enter_lane, initargs=(threads_each, abandoned))
+    try:
+        yield pool
     finally:
         abandoned.set()
         pool.shutdown(cancel_futures=True)

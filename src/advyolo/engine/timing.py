@@ -18,6 +18,7 @@ SCORING, _TRAINING = 1.0, 3.2  # the cost of other work on the same pixels, in a
 _SHARE_OF_PEAK = 0.5  # that an attack step reaches
 _GFLOPS_PER_MILLION_WEIGHTS = 2.7  # at 640 px, as the YOLO family has
 _USUAL_WEIGHTS = 1e7
+_LEAST_GFLOPS = 6  # below this, a step's time no longer falls with its convolutions
 
 
 @dataclass(frozen=True)
@@ -27,7 +28,7 @@ class Pace:
     def step(self, gflops: float, pixels: float) -> float:
         """Seconds for one attack step on so many pixels, of a network with `gflops` at 640 px."""
         rate = _peak(self.workers.device, self.workers.dtype, self.workers.batch((640, 640)), torch.get_num_threads())
-        return 2 * gflops * pixels / 640**2 / (_SHARE_OF_PEAK * rate)
+        return 2 * max(gflops, _LEAST_GFLOPS * bool(gflops)) * pixels / 640**2 / (_SHARE_OF_PEAK * rate)
 
     def training(self, training: Training) -> float:
         """Nothing, if it is in the cache."""

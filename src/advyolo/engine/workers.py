@@ -105,6 +105,10 @@ class Workers:
         self._ray: Any = None
         self.batches_run = 0
 
+    @property
+    def is_local(self) -> bool:
+        return not (self._count or self._address)
+
     def batch(self, size: Size) -> int:
         """A core's cache is full with one image of 640 px. A GPU wants many, and halves a batch that does not fit."""
         pixels, most = _BATCH_LIMITS[self._works_on == "cpu"]
@@ -157,8 +161,7 @@ class Workers:
     @contextmanager
     def started(self) -> Iterator[None]:
         """Start or join Ray for the block, if it was asked for."""
-        wanted = self._count or self._address
-        with cluster.connected(self._address, self._count) if wanted else nullcontext() as self._ray:
+        with nullcontext() if self.is_local else cluster.connected(self._address, self._count) as self._ray:
             if self._works_on != self.device.type:
                 require(self._ray.cluster_resources().get("GPU"), f"--ray {self._address}: the cluster has no GPU")
                 (self.hardware,) = cluster.run(self._ray, _hardware, [()], 1, True)

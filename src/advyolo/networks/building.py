@@ -1,6 +1,7 @@
-"""Building networks by name: AdvYOLO, the anchor-based YOLOv5, Ultralytics' stock models, and `timm`'s backbones."""
+"""Building networks by name: our own, Ultralytics' stock models, and detectors on `timm`'s backbones."""
 
 import math
+import threading
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -8,7 +9,7 @@ from typing import Any
 from torch import nn
 
 from advyolo.core.errors import unknown
-from advyolo.networks import backbones, upstream
+from advyolo.networks import backbones, lean, upstream
 from advyolo.networks.anchored import AnchoredHead
 from advyolo.networks.block import FUSIONS, FusedBlock
 
@@ -21,7 +22,8 @@ STOCK = (
     *(f"yolov9{scale}" for scale in "tsmce"),
     *(f"yolo{family}{scale}" for family in ("v8", "v10", "11", "12", "26") for scale in "nsmlx"),
 )
-NAMES = ADVYOLO + ANCHORED + STOCK
+NAMES = (*ADVYOLO, *ANCHORED, *STOCK, lean.NAME)
+drawing = threading.RLock()  # layers draw their first weights from PyTorch's one global generator
 
 
 def is_name(model: object) -> bool:
@@ -39,7 +41,11 @@ def canonical(name: str) -> str:
 
 def build(name: str, names: Sequence[str]) -> Network:
     """An untrained network for these classes."""
-    name = canonical(name)
+    with drawing:
+        return _built(canonical(name), names)
+
+
+def _built(name: str, names: Sequence[str]) -> Network:
     if name in ADVYOLO:
         _, fusion, scale = name.split("-")
         network = _stock(f"yolov8{scale}", len(names))
@@ -48,6 +54,8 @@ def build(name: str, names: Sequence[str]) -> Network:
         network = _stock(name.removesuffix("-anchor"), len(names))
         head = network.model[-1]
         replace_layer(network, head, AnchoredHead(len(names), [level[0].conv.in_channels for level in head.cv2]))
+    elif name == lean.NAME:
+        network = lean.build(len(names))
     elif name in STOCK:
         network = _stock(name.removesuffix("u"), len(names))
     else:

@@ -2,7 +2,6 @@
 
 import math
 import os
-import threading
 import uuid
 from collections.abc import Iterator
 from contextlib import closing, contextmanager, nullcontext, suppress
@@ -22,6 +21,7 @@ from advyolo.core.keys import Key
 from advyolo.core.pixels import fitted, resize
 from advyolo.core.process import is_leader
 from advyolo.core.progress import track
+from advyolo.core.runtime import stop_if_abandoned
 from advyolo.datasets.dataset import Dataset, Sample
 from advyolo.datasets.framing import Framing
 from advyolo.detectors.handles import open_models
@@ -34,7 +34,6 @@ from advyolo.training.trainer import Recipe, fit
 
 _CPU = torch.device("cpu")
 _TRAINABLE_HEADS = ("Detect", "v10Detect", "OBB", "OBB26")
-_seeding = threading.Lock()  # layers draw their first weights from PyTorch's one global generator
 
 
 @dataclass(frozen=True)
@@ -79,8 +78,9 @@ class Training:
         checkpoint, link = self.start()
         out.parent.mkdir(parents=True, exist_ok=True)
         state, lock = (out.with_name(f".{out.name}.{suffix}") for suffix in (f"{self.key[:16]}.resume", "lock"))
-        shared = out.is_relative_to(cache_folder())  # another run may be training it for us
-        with _torchrun(device) as device, exclusive(lock, out, shared) if is_leader() else nullcontext():
+        # In the cache, another run may be training it for us.
+        waiting = stop_if_abandoned if out.is_relative_to(cache_folder()) else None
+        with _torchrun(device) as device, exclusive(lock, out, waiting) if is_leader() else nullcontext():
             if out.exists():
                 return _finished(out, self.key)
             prepared = map(partial(_prepared, self.framing), self.dataset.samples)
@@ -141,7 +141,7 @@ class Training:
     @contextmanager
     def _seeded(self, name: str) -> Iterator[None]:
         """With the name, or models of one skeleton would start alike, which flatters transfer between them."""
-        with _seeding, torch.random.fork_rng([]):
+        with building.drawing, torch.random.fork_rng([]):
             torch.manual_seed(int(digest([name, self.recipe.seed])[:15], 16))
             yield
 
@@ -168,6 +168,7 @@ def _size(framing: Framing, sample: Sample) -> Size:
 
 
 def _prepared(framing: Framing, sample: Sample) -> tuple[Array, Boxes]:
+    stop_if_abandoned()
     size = _size(framing, sample)
     return resize(sample.image.read(), size), sample.boxes.resized(sample.image.size, size)
 

@@ -1,6 +1,7 @@
 """The optimisers: Muon on convolution weights, AdamW on the rest."""
 
 from collections import defaultdict
+from dataclasses import dataclass
 from typing import Any
 
 import torch
@@ -17,8 +18,8 @@ class Muon(torch.optim.Optimizer):
     PyTorch's own takes only matrices, one at a time and always in bfloat16, which crawls on most processors.
     """
 
-    def __init__(self, weights: list[nn.Parameter], lr: float) -> None:
-        super().__init__(weights, {"lr": lr, "momentum": 0.9, "decay": 0.03})
+    def __init__(self, weights: list[nn.Parameter], lr: float, decay: float) -> None:
+        super().__init__(weights, {"lr": lr, "momentum": 0.9, "decay": decay})
 
     @torch.no_grad()
     def step(self, closure: Any = None) -> Any:
@@ -43,18 +44,26 @@ class Muon(torch.optim.Optimizer):
         return weight.grad.lerp(velocity, momentum).permute(0, 2, 3, 1).flatten(1)
 
 
-def optimisers(network: nn.Module, muon: bool = True) -> list[torch.optim.Optimizer]:
-    # Bias-free convolutions are those before a BatchNorm; output layers, the stem and depthwise ones suit AdamW.
-    hidden = [
-        layer.weight
-        for layer in network.modules()
-        if muon and isinstance(layer, nn.Conv2d) and layer.bias is None and layer.weight.shape[1] > 3
-        if isinstance(layer.weight, nn.Parameter) and layer.weight.requires_grad
-    ]
-    taken = {id(weight) for weight in hidden}
-    rest = [weight for weight in network.parameters() if weight.requires_grad and id(weight) not in taken]
-    adam = torch.optim.AdamW(rest, 0.004, weight_decay=0.0, fused=True)
-    return [Muon(hidden, 0.02), adam] if hidden else [adam]
+@dataclass(frozen=True)
+class Optimisers:
+    """Their rates, and Muon's weight decay. At a `muon` of 0, AdamW takes every weight."""
+
+    muon: float = 0.02
+    adam: float = 0.004
+    decay: float = 0.03
+
+    def of(self, network: nn.Module) -> list[torch.optim.Optimizer]:
+        # Bias-free convolutions are those before a BatchNorm; output layers, the stem and depthwise ones suit AdamW.
+        hidden = [
+            layer.weight
+            for layer in network.modules()
+            if self.muon and isinstance(layer, nn.Conv2d) and layer.bias is None and layer.weight.shape[1] > 3
+            if isinstance(layer.weight, nn.Parameter) and layer.weight.requires_grad
+        ]
+        taken = {id(weight) for weight in hidden}
+        rest = [weight for weight in network.parameters() if weight.requires_grad and id(weight) not in taken]
+        adam = torch.optim.AdamW(rest, self.adam, weight_decay=0.0, fused=True)
+        return [Muon(hidden, self.muon, self.decay), adam] if hidden else [adam]
 
 
 def _orthogonalised(matrices: Tensor) -> Tensor:

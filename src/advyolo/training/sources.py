@@ -6,18 +6,20 @@ import numpy as np
 
 from advyolo.core.classes import ClassMap
 from advyolo.datasets.dataset import Dataset
-from advyolo.networks import backbones
+from advyolo.networks import backbones, lean
 from advyolo.networks.checkpoints import Stored
 from advyolo.training.job import Training
+from advyolo.training.muon import Optimisers
 from advyolo.training.trainer import Budget, Recipe
 
 SEED = 7919  # not one that a target is likely to have: like starting weights flatter transfer
-_MODEL = "yolov8n"
-_SCRATCH = Recipe(Budget(1), seed=SEED, stages=((0.85, 160, 12), (1, 288, 5)), warm_up=30)
+# Decay, and a fast stem, leave little of the random start, whose share of a gradient fits no other network.
+_FORGETFUL = Optimisers(adam=0.012, decay=0.07)
+_SCRATCH = Recipe(Budget(1), seed=SEED, stages=((0.85, 160, 12), (1, 288, 5)), warm_up=30, optimisers=_FORGETFUL)
 # By AdamW, as users fine-tune: a source that Muon has fine-tuned transfers less well.
-_FROM_BASE = Recipe(Budget(1), seed=SEED, stages=((1, 256, 6),), warm_up=15, rate=0.25, muon=False)
+_FROM_BASE = Recipe(Budget(1), seed=SEED, stages=((1, 256, 6),), warm_up=15, optimisers=Optimisers(0, 0.001))
 # Pixels of crops in a quick and in a full audit.
-_SCRATCH_PIXELS = 800e6, 5000e6
+_SCRATCH_PIXELS = 1300e6, 5000e6
 _FROM_BASE_PIXELS = 300e6, 1500e6
 _MOST_EPOCHS = 60  # past which a small dataset has no more to teach
 _MOST_DECODED = 1e9  # pixels
@@ -35,7 +37,7 @@ def attacker_source(
 ) -> Training:
     """Its work is a fixed number of pixels, so that two machines agree; `minutes` may end it sooner."""
     recipe, pixels = (_SCRATCH, _SCRATCH_PIXELS) if base is None else (_FROM_BASE, _FROM_BASE_PIXELS)
-    model = _MODEL if base is None else base
+    model = lean.NAME if base is None else base
     training = Training(model, _enough(dataset), replace(recipe, imgsz=imgsz), tile=tile, class_map=class_map)
     if backbones.is_backbone(base):
         training = replace(training, model=backbones.model_for(base), weights=(base,))

@@ -22,7 +22,7 @@ from advyolo.detectors.base import as_batch
 from advyolo.networks.building import Network
 from advyolo.networks.loss import TrainingLoss
 from advyolo.training.crops import Batches, Crops
-from advyolo.training.muon import optimisers
+from advyolo.training.muon import Optimisers
 
 # Until this share of the budget: the crop's side at an input size of 640, and crops in a batch.
 _STAGES = ((0.35, 192, 16), (0.85, 256, 12), (1, 448, 6))
@@ -64,7 +64,7 @@ class Recipe:
     rate: float = 1.0
     stages: tuple[tuple[float, int, int], ...] = _STAGES
     warm_up: int = 60  # steps
-    muon: bool = True
+    optimisers: Optimisers = Optimisers()  # noqa: RUF009 (frozen)
 
     def __post_init__(self) -> None:
         require(32 <= self.imgsz <= 8192, f"--imgsz should be from 32 to 8192, not {self.imgsz}")
@@ -86,7 +86,7 @@ def fit(
     network.to(device, memory_format=torch.channels_last).train()
     for name, weight in network.named_parameters():
         weight.requires_grad_(".dfl." not in name)
-    loss_of, steppers = TrainingLoss(network), optimisers(network, recipe.muon)
+    loss_of, steppers = TrainingLoss(network), recipe.optimisers.of(network)
     rates = [stepper.defaults["lr"] * recipe.rate for stepper in steppers]
     effort = _restore(state_file, network, steppers) if state_file.exists() else Effort()
     started, saved_at = time.monotonic() - effort.seconds, effort.seconds

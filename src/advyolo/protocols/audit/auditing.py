@@ -17,7 +17,7 @@ from advyolo.engine.experiment import Experiment
 from advyolo.engine.scoring import Result
 from advyolo.engine.setup import header
 from advyolo.engine.task import Version
-from advyolo.engine.trained import kept_model, train_and_keep
+from advyolo.engine.trained import Ahead, kept_model
 from advyolo.metrics.rates import Estimate
 from advyolo.protocols.audit import costs
 from advyolo.protocols.audit.checks import Evidence, run_checks
@@ -42,8 +42,8 @@ class Stage(NamedTuple):
 
 
 class Auditor:
-    def __init__(self, experiment: Experiment, plan: Plan, teams: Sequence[Team] = ()) -> None:
-        self.experiment, self._plan, self._teams = experiment, plan, teams
+    def __init__(self, experiment: Experiment, plan: Plan, teams: Sequence[Team], ahead: Ahead) -> None:
+        self.experiment, self._plan, self._teams, self._ahead = experiment, plan, teams, ahead
         self._setup, self._targets = experiment.setup, experiment.setup.targets
         self._climbs = {
             target.name: Climb(experiment, partial(plan.cell_on, target), target)
@@ -60,7 +60,7 @@ class Auditor:
         knowing = [target for target in self._targets if target.name in self._climbs]
         if count := costs.first_images(experiment, knowing):
             first = replace(plan, budgets=tuple(eps for eps in plan.budgets if eps <= plan.headline))
-            preview = Auditor(experiment.on(count), first, self._teams)
+            preview = Auditor(experiment.on(count), first, self._teams, self._ahead)
             seconds = costs.white_box(preview.experiment, first, knowing)
             yield Stage(f"clean mAP and white-box attacks on {count} images", seconds, preview._own)
         title = f"clean mAP, noise{' and white-box attacks' * bool(knowing)} on every image ({len(experiment.dataset)})"
@@ -78,6 +78,8 @@ class Auditor:
 
     def _own(self) -> "Auditor":
         plan, experiment = self._plan, self.experiment
+        if experiment.is_whole:  # the first verdict has every core
+            self._ahead.start({team.name: team.training for team in self._teams if team.training})
         controls = [plan.cell(control, eps) for eps in plan.budgets for control in plan.controls]
         self._results["attacks"] += experiment.run(controls, self._targets)
         for target in (target for target in self._targets if target.name in self._climbs):
@@ -100,7 +102,7 @@ class Auditor:
     def _transfer(self, team: Team) -> "Auditor":
         plan, experiment, sources = self._plan, self.experiment, team.models
         if team.training:
-            train_and_keep(experiment.root, {team.name: team.training}, experiment.workers)
+            self._ahead.finish(team.name, team.training)
             sources = (self._setup.model(kept_model(experiment.root, team.training), team.name),)
         self._rungs |= dict.fromkeys(sources, team.rung)
         cells = [plan.cell(attack, eps, *sources) for eps in plan.budgets for attack in plan.attacks]

@@ -8,7 +8,8 @@ from advyolo.core.parsing import read_json
 from advyolo.core.progress import log, roughly
 from advyolo.engine import exports
 from advyolo.engine.experiment import Experiment
-from advyolo.protocols.audit.auditing import Auditor
+from advyolo.engine.trained import Ahead
+from advyolo.protocols.audit.auditing import Auditor, Stage
 from advyolo.protocols.audit.plan import Plan, Team
 from advyolo.results.audit_result import AuditResult, Invocation
 
@@ -22,9 +23,18 @@ def run_audit(
 
     A finished result in the folder is replaced only by another.
     """
+    with Ahead.open(experiment.root, experiment.workers) as ahead:
+        auditor = Auditor(experiment, plan, teams, ahead)
+        result = _run_stages(experiment, list(auditor.stages()), said, publish)
+    if plan.detections:
+        exports.write_detections(experiment, auditor.scored(), plan.detections)
+    return result
+
+
+def _run_stages(experiment: Experiment, stages: list[Stage], said: Invocation, publish: Publish) -> AuditResult:
     earlier = experiment.root / "results.json"
     has_finished = earlier.exists() and not read_json(earlier).get("pending")
-    stages, told = list(Auditor(experiment, plan, teams).stages()), list[str]()
+    told = list[str]()
     log.info("The plan takes %s here, less what is already done:", roughly(sum(stage.seconds for stage in stages)))
     for number, stage in enumerate(stages, 1):
         log.info("  %d. %s (%s)", number, stage.title, roughly(stage.seconds))
@@ -46,6 +56,4 @@ def run_audit(
                 for line in (line for line in news if line not in told):
                     log.info("  %s", line)
                 told = news
-    if plan.detections:
-        exports.write_detections(experiment, auditor.scored(), plan.detections)
     return result
