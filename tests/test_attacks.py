@@ -18,7 +18,7 @@ from torch.nn.functional import conv2d
 
 import advyolo
 from advyolo.attacks import filters, pairs, views, warps
-from advyolo.attacks.auto import Tumble
+from advyolo.attacks.auto import Fade, Soften, Tumble
 from advyolo.attacks.loop import batch_shape, perturb
 from advyolo.attacks.parts import Batch, Probe
 from advyolo.attacks.presets import PAPER, preset, preset_names
@@ -199,20 +199,37 @@ def test_objects_follow_a_views_geometry(view, seed):
     )
 
 
-@given(st.floats(-3, 3), st.floats(-8, 8), st.sampled_from([1, -1]), st.booleans())
-def test_a_rigid_move_equals_pytorchs_warp_and_nearly_has_its_gradient(degrees, shift, flip, transposed):
-    cos, sin = math.cos(math.radians(degrees)), math.sin(math.radians(degrees))
-    matrix, size = np.array([[flip * cos, -sin, 80 * (1 - flip) + shift], [flip * sin, cos, -shift]]), (160, 120)
+@given(st.integers(-8, 8), st.sampled_from([1, -1]), st.booleans())
+def test_a_move_by_whole_pixels_equals_pytorchs_warp_and_has_its_gradient(shift, flip, transposed):
+    matrix, size = np.array([[flip, 0, 80 * (1 - flip) + shift], [0, 1, -shift]], float), (160, 120)
     if transposed:
         matrix, size = matrix[::-1], size[::-1]
     generator = torch.Generator().manual_seed(0)
     x = torch.rand(1, 3, 120, 160, generator=generator, requires_grad=True)
     found = warps.moved(batch_of(x, [Boxes.of()]), [matrix], size).images
     expected = warps.sampled(x, [matrix], size, mirror=True)
-    torch.testing.assert_close(found, expected, rtol=0, atol=0.04)  # older OpenCVs round to 1/32 of a pixel
+    torch.testing.assert_close(found, expected, rtol=0, atol=1e-4)
     upstream = torch.randn(found.shape, generator=generator)
     ours, exact = (torch.autograd.grad(y, x, upstream)[0][..., 20:-20, 20:-20] for y in (found, expected))
-    assert (ours - exact).norm() < 0.08 * exact.norm()
+    assert (ours - exact).norm() < 1e-4 * exact.norm()
+
+
+def test_a_source_from_scratch_sees_half_to_all_of_the_change_and_a_pretrained_one_all():
+    batch, fade = replace(batch_of(torch.full((1, 3, 8, 8), 100.0), [Boxes.of()]), step=0), Fade()
+    assert (fade(batch).images == 100).all()
+    later = replace(batch, images=batch.images.add_(4), step=1)  # the loop steps in place
+    shown = [fade(later).images.mean().item() for _ in range(50)]
+    assert 102 <= min(shown) < 102.5 < 103.5 < max(shown) <= 104
+    assert (fade(replace(later, pretrained=True)).images == 104).all()
+
+
+def test_softening_blurs_brightness_and_colour_apart():
+    gradient = torch.randn(2, 3, 20, 24, generator=torch.Generator().manual_seed(0))
+    grey = gradient.mean(1, keepdim=True).numpy()
+    colour = gaussian_filter(gradient.numpy() - grey, 1.5, radius=3, mode="constant", axes=(2, 3))
+    expected = 0.5 * colour + gaussian_filter(grey, 0.8, radius=2, mode="constant", axes=(2, 3))
+    found = Soften(0.8, 1.5, 0.5)(gradient, batch_of(gradient, [Boxes.of()] * 2))
+    np.testing.assert_allclose(found * found.abs(), expected, atol=1e-5)
 
 
 def counts(path, images, truths, label=None):

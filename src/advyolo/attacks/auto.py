@@ -29,36 +29,34 @@ def _is_direct(batch: Batch) -> bool:
 
 @dataclass(frozen=True)
 class Fade:
-    """Show only a random share of the change, except on direct steps: a target feels it less than the source does."""
+    """Show a source from scratch only a random share of the change, since a target feels it less than the source."""
 
     least: float = 0.5
 
     def __call__(self, batch: Batch) -> Batch:
+        if batch.pretrained:
+            return batch
         key = self, batch.images.shape  # each source sees the images at its own size
         if batch.step == 0:
             batch.memory[key] = batch.images.detach().clone()
-        if batch.step == 0 or _is_direct(batch):
-            return batch
         return batch.showing(torch.lerp(batch.memory[key], batch.images, batch.shared.uniform(self.least, 1)))
 
 
 @dataclass(frozen=True)
 class Tumble:
-    """The next pose, with a random turn and shift, except on the first step and on direct ones."""
+    """The next pose, shifted at random by whole pixels, except on the first step and on direct ones."""
 
-    degrees: float = 3.0
-    shift: float = 8.0
+    shift: int = 8
 
     def __call__(self, batch: Batch) -> Batch:
         if batch.step == 0 or _is_direct(batch):
             return batch
         *flips, transposed = _POSES[batch.step // (1 + batch.pretrained) % len(_POSES)]
-        size, axes, matrices = np.array(size_of_batch(batch.images)), [transposed, 1 - transposed], []
-        for rng in batch.rngs:
-            angle = np.radians(rng.uniform(-self.degrees, self.degrees))
-            linear = (np.array([[np.cos(angle), -np.sin(angle)], [np.sin(angle), np.cos(angle)]]) * flips)[axes]
-            offset = size[axes] / 2 + rng.uniform(-self.shift, self.shift, 2) - linear @ size / 2
-            matrices.append(np.column_stack([linear, offset]))
+        size, axes = np.array(size_of_batch(batch.images)), [transposed, 1 - transposed]
+        linear = np.diag(flips)[axes]
+        centring = size[axes] / 2 - linear @ size / 2
+        shifts = (rng.integers(-self.shift, self.shift + 1, 2) for rng in batch.rngs)
+        matrices = [np.column_stack([linear, centring + shift]) for shift in shifts]
         return moved(batch, matrices, tuple(size[axes].tolist()))
 
 

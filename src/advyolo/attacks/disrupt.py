@@ -20,9 +20,9 @@ class Disrupt:
     the source; without, all count alike, since a target may still find what the source has lost.
     """
 
-    displace: float = 8.0
-    shrink: float = 7.0  # or grow, if negative
-    fabricate: float = 3.5
+    displace: float = 7.0
+    shrink: float = 5.0  # or grow, if negative
+    fabricate: float = 3.0
     decoy: float = 4.0
     on_object_iou: float = 0.4
     sharpness: float = 1.0  # how far an object's best candidates take all of its weight

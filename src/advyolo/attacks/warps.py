@@ -20,9 +20,9 @@ def warped(batch: Batch, matrices: list[Array]) -> Batch:
 
 
 def moved(batch: Batch, matrices: list[Array], size: Size) -> Batch:
-    """Under maps that keep lengths, on a canvas of `size`, with the image mirrored beyond its edges.
+    """Under maps that take pixels to pixels, on a canvas of `size`, with the image mirrored beyond its edges.
 
-    The gradient is moved back, which is nearly the exact one and several times as fast.
+    The gradient is moved back, which is exact but for those edges, and several times as fast.
     """
     return batch.showing(_Move.apply(batch.images, matrices, size), _objects(batch, matrices, size))
 
@@ -56,7 +56,7 @@ def _sampled_quickly(images: Tensor, matrices: list[Array], size: Size, mirror: 
     for plane, matrix, target in zip(planes.detach().numpy(), matrices, result.numpy(), strict=True):
         # OpenCV counts from the centre of the first pixel, and we from its corner.
         centred = np.column_stack([matrix[:, :2], matrix @ [0.5, 0.5, 1] - 0.5])
-        cv2.warpAffine(plane, centred, size, target, borderMode=border)
+        cv2.warpAffine(plane, centred, size, target, cv2.INTER_NEAREST, borderMode=border)
     return result.permute(0, 3, 1, 2)
 
 

@@ -25,7 +25,7 @@ class Ahead:
 
     def __init__(self, folder: Path, workers: Workers, lane: Executor) -> None:
         self._folder, self._workers, self._lane = folder, workers, lane
-        self._started: dict[Key, Future[Any]] = {}
+        self._started: dict[Key, Future[None]] = {}
 
     @classmethod
     @contextmanager
@@ -39,7 +39,11 @@ class Ahead:
         if device.type == "cpu" and lane_count(device) > 1 and self._workers.is_local:
             steady = {name: each for name, each in trainings.items() if each.recipe.budget.minutes is None}
             for each in _announced(self._folder, steady).values():
-                self._started[each.key] = self._lane.submit(each.run, each.cached_path, device)
+                self._started[each.key] = self._lane.submit(self._train, each)
+
+    def _train(self, training: Training) -> None:
+        with self._workers.lanes:
+            training.run(training.cached_path, self._workers.device)
 
     def finish(self, name: str, training: Training) -> None:
         if training.key in self._started:

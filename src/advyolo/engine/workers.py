@@ -3,6 +3,7 @@
 import functools
 import math
 import os
+import threading
 from collections import defaultdict
 from collections.abc import Callable, Generator, Hashable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -104,6 +105,8 @@ class Workers:
         self.dtype: torch.dtype = getattr(torch, self.precision)
         self._ray: Any = None
         self.batches_run = 0
+        # Each batch takes one, as does a training beside them: more threads than cores only get in each other's way.
+        self.lanes = threading.Semaphore(lane_count(self.device))
 
     @property
     def is_local(self) -> bool:
@@ -147,7 +150,8 @@ class Workers:
 
         def run(batch: _Batch) -> tuple[int, list[Any]]:
             place = Place(self.device, 1, lanes) if batch.is_alone else Place(self.device, min(lanes, len(shared)))
-            return batch.work, _fitting(jobs[batch.work], batch, place, self._fitted)
+            with self.lanes:
+                return batch.work, _fitting(jobs[batch.work], batch, place, self._fitted)
 
         yield from map(run, (batch for batch in batches if batch.is_alone))
         yield from in_lanes(run, shared, max(1, min(lanes, total)))

@@ -14,7 +14,7 @@ from advyolo.training.trainer import Budget, Recipe
 
 SEED = 7919  # not one that a target is likely to have: like starting weights flatter transfer
 # Decay, and a fast stem, leave little of the random start, whose share of a gradient fits no other network.
-_FORGETFUL = Optimisers(adam=0.012, decay=0.07)
+_FORGETFUL = Optimisers(adam=0.02, decay=0.08)
 _SCRATCH = Recipe(Budget(1), seed=SEED, stages=((0.85, 160, 12), (1, 288, 5)), warm_up=30, optimisers=_FORGETFUL)
 # By AdamW, as users fine-tune: a source that Muon has fine-tuned transfers less well.
 _FROM_BASE = Recipe(Budget(1), seed=SEED, stages=((1, 256, 6),), warm_up=15, optimisers=Optimisers(0, 0.001))
