@@ -18,7 +18,7 @@ from torch.nn.functional import conv2d
 
 import advyolo
 from advyolo.attacks import filters, pairs, views, warps
-from advyolo.attacks.auto import Fade, Soften, Tumble
+from advyolo.attacks.auto import ByLineage, Fade, Soften, Tumble
 from advyolo.attacks.loop import batch_shape, perturb
 from advyolo.attacks.parts import Batch, Probe
 from advyolo.attacks.presets import PAPER, preset, preset_names
@@ -221,6 +221,12 @@ def test_a_source_from_scratch_sees_half_to_all_of_the_change_and_a_pretrained_o
     shown = [fade(later).images.mean().item() for _ in range(50)]
     assert 102 <= min(shown) < 102.5 < 103.5 < max(shown) <= 104
     assert (fade(replace(later, pretrained=True)).images == 104).all()
+
+
+def test_auto_takes_its_parts_by_the_sources_lineage():
+    part, batch = ByLineage(lambda *_: "scratch", lambda *_: "pretrained"), batch_of(torch.zeros(1, 3, 8, 8), [])
+    for view, expected in (batch, "scratch"), (replace(batch, pretrained=True), "pretrained"):
+        assert part(view.images, view) == part(Probe(None, view, None, (), ())) == expected
 
 
 def test_softening_blurs_brightness_and_colour_apart():

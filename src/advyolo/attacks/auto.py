@@ -4,7 +4,9 @@ Any change that alters the output of one must raise its version.
 """
 
 import functools
+from collections.abc import Callable
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 import torch
@@ -13,7 +15,7 @@ from torch import Tensor
 from advyolo.attacks.disrupt import Disrupt
 from advyolo.attacks.filters import Momentum, blurred
 from advyolo.attacks.objectives import DetectorLoss
-from advyolo.attacks.parts import Attack, Batch
+from advyolo.attacks.parts import Attack, Batch, Probe
 from advyolo.attacks.steps import DecayingSign
 from advyolo.attacks.warps import moved
 from advyolo.detectors.base import size_of_batch
@@ -25,6 +27,18 @@ _POSES = ((1, 1, 0), (-1, -1, 1), (-1, 1, 0), (1, -1, 1), (-1, -1, 0), (1, 1, 1)
 def _is_direct(batch: Batch) -> bool:
     """A step with no view and no blur finds the fine detail that only networks of one lineage have in common."""
     return batch.pretrained and batch.step % 2 == 1
+
+
+@dataclass(frozen=True)
+class ByLineage:
+    """An objective or a filter in two forms, for sources from scratch and for pretrained ones."""
+
+    scratch: Callable[..., Tensor]
+    pretrained: Callable[..., Tensor]
+
+    def __call__(self, *given: Any) -> Tensor:
+        batch = given[-1].view if isinstance(given[-1], Probe) else given[-1]
+        return (self.pretrained if batch.pretrained else self.scratch)(*given)
 
 
 @dataclass(frozen=True)
@@ -64,13 +78,13 @@ class Tumble:
 class Soften:
     """Blur the gradient, except on direct steps, and take its square root, so that no single view outvotes the rest.
 
-    Two networks' gradients agree on finer detail in brightness than in colour, so colour is blurred more. It also
-    counts less, since pretrained networks heed it less than a source from scratch does.
+    Two networks' gradients agree on finer detail in brightness than in colour, so colour is blurred more.
+    Networks from scratch heed it more than pretrained ones do.
     """
 
-    brightness: float = 0.4
-    colour: float = 1.0
-    colour_weight: float = 0.75
+    brightness: float = 0.5
+    colour: float = 1.6
+    colour_weight: float = 1.4
 
     def __call__(self, gradient: Tensor, batch: Batch) -> Tensor:
         if not _is_direct(batch):
@@ -91,7 +105,15 @@ class Leap:
 
 
 AUTO = Attack(
-    "auto", Disrupt(), Leap(), views=((Fade(), Tumble()),), filters=(Soften(), Momentum()), eps=8, steps=22, version=4
+    "auto",
+    # Small, sharp objects do not hide, but a network of the same lineage can be made to draw their boxes too small.
+    ByLineage(Disrupt(), Disrupt(displace=7, shrink=5, fabricate=3)),
+    Leap(),
+    views=((Fade(), Tumble()),),
+    filters=(ByLineage(Soften(), Soften(0.4, 1.0, 0.75)), Momentum()),
+    eps=8,
+    steps=22,
+    version=4,
 )
 # Views and blur buy transfer with strength on the source itself, which is all that counts against a known target.
 # A brittle detector falls to a push on all of an object's candidates, and a hardened one to a push on its best.

@@ -20,9 +20,9 @@ class Disrupt:
     the source; without, all count alike, since a target may still find what the source has lost.
     """
 
-    displace: float = 7.0
-    shrink: float = 5.0  # or grow, if negative
-    fabricate: float = 3.0
+    displace: float = 12.0
+    shrink: float = 1.0  # or grow, if negative
+    fabricate: float = 1.5
     decoy: float = 4.0
     on_object_iou: float = 0.4
     sharpness: float = 1.0  # how far an object's best candidates take all of its weight
