@@ -72,7 +72,7 @@ def test_an_images_gradient_is_the_same_beside_fuller_and_empty_images(name):
     def gradients(objects):
         candidates = Candidates(boxes[: len(objects)], logits[: len(objects)])
         output = SimpleNamespace(candidates=candidates, candidates_near=lambda _: candidates)
-        loss = preset(name).objective(SimpleNamespace(output=output, objects=objects, counted=np.arange(3)))
+        loss = preset(name).objective(Probe(lambda _: output, batch_of(boxes, objects), None, (), np.arange(3)))
         return torch.cat(torch.autograd.grad(loss, (boxes, logits)), 2)
 
     torch.manual_seed(0)

@@ -131,7 +131,8 @@ class ImageFile:
         return valid if size == self.size else resize(valid.astype(np.uint8) * 255, size) > 0
 
     def current_stamp(self) -> tuple[int, ...]:
-        return self._unchanged(self.stamp)
+        with _as_input_errors(self.path):
+            return self._unchanged(self.stamp)
 
     def verify(self) -> None:
         self.open(self.path, self.bands, verify=True)

@@ -37,6 +37,8 @@ def attacker_source(
 ) -> Training:
     """Its work is a fixed number of pixels, so that two machines agree; `minutes` may end it sooner."""
     recipe, pixels = (_SCRATCH, _SCRATCH_PIXELS) if base is None else (_FROM_BASE, _FROM_BASE_PIXELS)
+    if full:  # which has four times the steps to decay in
+        recipe = replace(recipe, optimisers=replace(recipe.optimisers, decay=recipe.optimisers.decay / 2))
     model = lean.NAME if base is None else base
     training = Training(model, _enough(dataset), replace(recipe, imgsz=imgsz), tile=tile, class_map=class_map)
     if backbones.is_backbone(base):
