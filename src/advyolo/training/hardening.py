@@ -17,7 +17,7 @@ from advyolo.networks.building import Network
 from advyolo.training.trainer import mixed_precision
 
 RATE = 0.4  # of the learning rate from scratch: robust features lie far from ordinary ones
-_SHARE = 0.7  # of ε; training at all of it costs more clean mAP than it gains
+_SHARE = 0.9  # of ε; at 0.7 the white-box mAP was an eighth lower, and the clean mAP no higher
 
 
 @dataclass(frozen=True)
