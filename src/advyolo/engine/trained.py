@@ -38,7 +38,7 @@ class Ahead:
         device = self._workers.device
         if device.type == "cpu" and lane_count(device) > 1 and self._workers.is_local:
             steady = {name: each for name, each in trainings.items() if each.recipe.budget.minutes is None}
-            for each in _announced(self._folder, steady).values():
+            for each in _announced(_unkept(self._folder, steady)).values():
                 self._started[each.key] = self._lane.submit(self._train, each)
 
     def _train(self, training: Training) -> None:
@@ -51,21 +51,21 @@ class Ahead:
         train_and_keep(self._folder, {name: training}, self._workers)
 
 
-def _announced(folder: Path, trainings: Mapping[str, Training]) -> dict[str, Training]:
-    """Those that are still to be trained."""
-    untrained = {
-        name: each
-        for name, each in trainings.items()
-        if not (kept_model(folder, each).exists() or each.cached_path.exists())
-    }
+def _unkept(folder: Path, trainings: Mapping[str, Training]) -> dict[str, Training]:
+    return {name: each for name, each in trainings.items() if not kept_model(folder, each).exists()}
+
+
+def _announced(trainings: Mapping[str, Training]) -> dict[str, Training]:
+    """Those that the cache lacks."""
+    untrained = {name: each for name, each in trainings.items() if not each.cached_path.exists()}
     for name, training in untrained.items():
         log.info("training %s; it is kept at %s", name, training.cached_path)
     return untrained
 
 
 def train_and_keep(folder: Path, trainings: Mapping[str, Training], workers: Workers) -> None:
-    wanted = {name: each for name, each in trainings.items() if not kept_model(folder, each).exists()}
-    untrained = _announced(folder, wanted)
+    wanted = _unkept(folder, trainings)
+    untrained = _announced(wanted)
     # Given a shape, each gets a lane; alone, one gets them all.
     shape = (8192, 8192) if len(untrained) > 1 else None
     workers.run("models", [Work(_train, [(each, each.cached_path)], lambda _: shape) for each in untrained.values()])

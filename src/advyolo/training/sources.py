@@ -39,12 +39,12 @@ def attacker_source(
     recipe, pixels = (_SCRATCH, _SCRATCH_PIXELS) if base is None else (_FROM_BASE, _FROM_BASE_PIXELS)
     if full:  # which has four times the steps to decay in
         recipe = replace(recipe, optimisers=replace(recipe.optimisers, decay=recipe.optimisers.decay / 2))
-    model = lean.NAME if base is None else base
-    training = Training(model, _enough(dataset), replace(recipe, imgsz=imgsz), tile=tile, class_map=class_map)
+    model, weights = lean.NAME if base is None else base, tuple[Stored, ...]()
     if backbones.is_backbone(base):
-        training = replace(training, model=backbones.model_for(base), weights=(base,))
+        model, weights = backbones.model_for(base), (base,)
+    recipe, new_head = replace(recipe, imgsz=imgsz), base is not None
+    training = Training(model, _enough(dataset), recipe, weights, tile, class_map=class_map, new_head=new_head)
     if base is not None:
-        training = replace(training, new_head=True)
         training.start()  # which refuses a bad base
     epochs = min(pixels[full] * min(1, imgsz / 640) ** 2 / training.epoch_pixels, _MOST_EPOCHS * (1 + 3 * full))
     return replace(training, recipe=replace(training.recipe, budget=Budget(epochs, minutes)))
