@@ -14,7 +14,7 @@ import tempfile
 import time
 from pathlib import Path
 
-from advyolo.datasets.reading import DataSource
+from advyolo.datasets.reading import DatasetReader
 from advyolo.datasets.writing import write_description, write_labels
 
 _VAL = """
@@ -51,7 +51,7 @@ def measure(title: str, arguments: list[object]) -> float:
 
 
 def repeated(data: str, count: int, folder: Path) -> Path:
-    dataset = DataSource(data).open("all", count)
+    dataset = DatasetReader(data).open("all", count)
     (folder / "images").mkdir(parents=True)
     for index in range(count):
         sample = dataset.samples[index % len(dataset)]

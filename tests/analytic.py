@@ -13,7 +13,7 @@ import torch
 
 import advyolo
 from advyolo.core.boxes import Boxes
-from advyolo.datasets.images import write_png
+from advyolo.datasets.images.image_file import write_png
 from advyolo.datasets.writing import write_description, write_labels
 
 NAMES, SIDE, CELL = ("ship", "car"), 64, 16

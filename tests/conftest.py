@@ -73,9 +73,9 @@ def world():
 @pytest.fixture(scope="session")
 def scenes(world):
     """The validation scenes in memory."""
-    from advyolo.datasets.reading import DataSource
+    from advyolo.datasets.reading import DatasetReader
 
-    dataset = DataSource(world.data).open()
+    dataset = DatasetReader(world.data).open()
     images, objects = [s.image.read() for s in dataset.samples], [s.boxes for s in dataset.samples]
     return SimpleNamespace(dataset=dataset, images=images, objects=objects)
 

@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from PIL import Image
 
-from advyolo.attacks.loop import Member
+from advyolo.attacks.loop import LinkedSource
 from advyolo.core.classes import ClassLink, ClassMap
 from advyolo.core.runtime import fast_dtype
 from advyolo.detectors.handles import open_models
@@ -23,7 +23,7 @@ def detector(path):
 
 def member(path, dtype=torch.float32):
     loaded = detector(path)
-    return Member(loaded.source(dtype), ClassLink(loaded.names, loaded.names))
+    return LinkedSource(loaded.source(dtype), ClassLink(loaded.names, loaded.names))
 
 
 def put(path, content):

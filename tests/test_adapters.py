@@ -17,7 +17,7 @@ from torchvision.models.detection import anchor_utils, backbone_utils, faster_rc
 from torchvision.ops import MultiScaleRoIAlign
 
 import advyolo
-from advyolo.attacks.loop import Member, perturb
+from advyolo.attacks.loop import LinkedSource, perturb
 from advyolo.core.boxes import Boxes, overlaps
 from advyolo.core.classes import ClassLink
 from advyolo.detectors.base import as_batch
@@ -125,7 +125,7 @@ def inputs_of(loaded, run):
 
 
 def attacked(loaded, image, attack="i-fgsm"):
-    member = Member(loaded.source(torch.float32), ClassLink(loaded.names, NAMES))
+    member = LinkedSource(loaded.source(torch.float32), ClassLink(loaded.names, NAMES))
     return perturb(advyolo.preset(attack, 4, 1), [member], [image], [Boxes.of([5, 5, 25, 25], [0])])[0]
 
 

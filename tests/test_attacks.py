@@ -18,7 +18,7 @@ from torch.nn.functional import conv2d
 
 import advyolo
 from advyolo.attacks import filters, pairs, views, warps
-from advyolo.attacks.auto import ByLineage, Fade, Soften, Tumble
+from advyolo.attacks.auto import ByLineage, Fade, FlipAndShift, LumaChromaBlur
 from advyolo.attacks.loop import batch_shape, perturb
 from advyolo.attacks.parts import Batch, Probe
 from advyolo.attacks.presets import PAPER, preset, preset_names
@@ -26,7 +26,7 @@ from advyolo.attacks.tiled import perturb_scene
 from advyolo.core.boxes import Boxes
 from advyolo.core.errors import InputError
 from advyolo.datasets.framing import Framing
-from advyolo.datasets.reading import DataSource
+from advyolo.datasets.reading import DatasetReader
 from advyolo.detectors.base import Candidates, as_batch
 from advyolo.metrics.outcomes import outcomes
 
@@ -169,12 +169,12 @@ def test_an_image_gets_the_same_attack_in_any_batch(world, scenes, name):
 
 def test_nwpu_reaches_a_source_in_few_shapes(real, zoo):
     """Each new shape costs a GPU as much as hundreds of steps."""
-    members, samples = [member(zoo / "yolov8n.pt")], DataSource(real / "nwpu").open().samples
+    members, samples = [member(zoo / "yolov8n.pt")], DatasetReader(real / "nwpu").open().samples
     sizes = {Framing(640).size(sample) for sample in samples}
     shapes, seen = {batch_shape(members, size) for size in sizes}, set()
     for width, height in shapes:
         batch = batch_of(torch.zeros(1, 3, height, width), [Boxes.of()])
-        seen |= {Tumble()(replace(batch, step=step)).images.shape for step in range(8)}
+        seen |= {FlipAndShift()(replace(batch, step=step)).images.shape for step in range(8)}
     assert len(seen) <= 18 < 90 < len(sizes)
 
 
@@ -186,7 +186,12 @@ def test_only_images_that_pad_alike_share_a_batch(world):
 
 @pytest.mark.parametrize(
     "view",
-    [views.Flip(), Tumble(), views.InputDiversity(1.5, 1), views.RotateAndResize(True, degrees=30, scale=1.5, rho=5)],
+    [
+        views.Flip(),
+        FlipAndShift(),
+        views.InputDiversity(1.5, 1),
+        views.RotateAndResize(True, degrees=30, scale=1.5, rho=5),
+    ],
 )
 @given(st.integers(0, 1000))
 def test_objects_follow_a_views_geometry(view, seed):
@@ -234,7 +239,7 @@ def test_softening_blurs_brightness_and_colour_apart():
     grey = gradient.mean(1, keepdim=True).numpy()
     colour = gaussian_filter(gradient.numpy() - grey, 1.5, radius=3, mode="constant", axes=(2, 3))
     expected = 0.5 * colour + gaussian_filter(grey, 0.8, radius=2, mode="constant", axes=(2, 3))
-    found = Soften(0.8, 1.5, 0.5)(gradient, batch_of(gradient, [Boxes.of()] * 2))
+    found = LumaChromaBlur(0.8, 1.5, 0.5)(gradient, batch_of(gradient, [Boxes.of()] * 2))
     np.testing.assert_allclose(found * found.abs(), expected, atol=1e-5)
 
 

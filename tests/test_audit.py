@@ -15,7 +15,7 @@ import advyolo
 from advyolo.attacks.presets import PAPER
 from advyolo.cli.arguments import COMMANDS
 from advyolo.core.boxes import Boxes
-from advyolo.datasets.reading import DataSource
+from advyolo.datasets.reading import DatasetReader
 from advyolo.datasets.writing import write_description, write_labels
 from advyolo.detectors.base import as_batch
 from advyolo.detectors.defences import Defence, Defended
@@ -157,7 +157,7 @@ def test_a_large_scene_is_tiled_by_default(world, scenes, tmp_path, cli):
 @pytest.mark.parametrize("name", ["dota", "visdrone"])
 def test_an_adversarial_dataset_keeps_flags_regions_and_corners(real, tmp_path, name):
     advyolo.attack(real / name, None, tmp_path, attack="noise", imgsz=2000)
-    for before, after in zip(*(DataSource(path).open().samples for path in (real / name, tmp_path)), strict=True):
+    for before, after in zip(*(DatasetReader(path).open().samples for path in (real / name, tmp_path)), strict=True):
         assert sorted(before.boxes.kinds) == sorted(after.boxes.kinds)
         np.testing.assert_allclose(after.boxes.objects.polygons, before.boxes.objects.polygons, atol=0.01)
 
@@ -229,8 +229,8 @@ def test_small_commands_print_for_people_and_for_programs(world, cli):
 
 @pytest.mark.slow
 def test_bench_measures_side_by_side(world, tmp_path, cli, monkeypatch):
-    monkeypatch.setattr("advyolo.protocols.bench.step_times._ROUNDS", 1)
-    monkeypatch.setattr("advyolo.protocols.bench.step_times._STEPS", 2)
+    monkeypatch.setattr("advyolo.paper.bench.step_times._ROUNDS", 1)
+    monkeypatch.setattr("advyolo.paper.bench.step_times._STEPS", 2)
     shown = cli(
         "bench",
         "--data",

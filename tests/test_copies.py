@@ -13,7 +13,7 @@ import advyolo
 from advyolo.core.boxes import Boxes
 from advyolo.datasets import writing
 from advyolo.datasets.framing import Framing
-from advyolo.datasets.reading import DataSource
+from advyolo.datasets.reading import DatasetReader
 from advyolo.engine.scoring import score
 
 WIDTH, HEIGHT = 240, 160
@@ -122,12 +122,12 @@ def test_a_copy_scores_exactly_as_its_original(tmp_path_factory, name, seed, img
         rows = [(box, at % 2, int(at > 3)) for at, box in enumerate(boxes)]
         return [*rows, rows[1]]
 
-    original = DataSource(lay_out(root / "data", name, {stem: objects() for stem in ("b", "a-1", "a")})).open("all")
+    original = DatasetReader(lay_out(root / "data", name, {stem: objects() for stem in ("b", "a-1", "a")})).open("all")
     framing = Framing(imgsz)
     for sample in original.samples:
         writing.write_image(root / "copy", sample, framing.pixels(sample))
     writing.write_all_labels(root / "copy", original, framing)
-    copy, found = DataSource(root / "copy").open(), {}
+    copy, found = DatasetReader(root / "copy").open(), {}
     for sample in original.samples:
         truth = framing.boxes(sample).objects
         shift = rng.normal(0, imgsz / 200, (len(truth), 1, 2)).clip(-2, 2)
@@ -161,7 +161,7 @@ def test_no_pixel_exceeds_epsilon_as_read_back(tmp_path_factory, mask, seed, wid
     raster(root / "data" / "images" / "a.tif", content, **profile, **PLACE)
     put(root / "data" / "labelTxt" / "a.txt", "0 0 30 0 30 30 0 30 ship 0")
     advyolo.attack(root / "data", squares(), root / "copy", attack="noise", eps=eps)
-    (original,), (copy,) = (DataSource(root / name).open().samples for name in ("data", "copy"))
+    (original,), (copy,) = (DatasetReader(root / name).open().samples for name in ("data", "copy"))
     framing = Framing(64)
     change, kept = copy.image.read().astype(int) - framing.pixels(original), framing.valid(original)
     assert (np.abs(change).max(), change[~kept].any(), kept[0, -1]) == (eps, False, False)

@@ -6,7 +6,7 @@ import pytest
 import torch
 
 from advyolo.detectors.cpu_layers import tune_for_cpu
-from advyolo.detectors.yolo_source import YoloSource, folded
+from advyolo.detectors.yolo.source import YoloSource, folded
 from advyolo.networks import checkpoints
 
 

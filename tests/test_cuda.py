@@ -10,13 +10,13 @@ from hypothesis import given, strategies as st
 from skimage.metrics import peak_signal_noise_ratio, structural_similarity
 
 import advyolo
-from advyolo.attacks.loop import Member, climb
+from advyolo.attacks.loop import LinkedSource, run_steps
 from advyolo.attacks.parts import Batch
 from advyolo.core.classes import ClassLink
 from advyolo.detectors import suppression
 from advyolo.detectors.suppression import select_each
-from advyolo.detectors.yolo_source import YoloSource
-from advyolo.engine.fidelity import batched
+from advyolo.detectors.yolo.source import YoloSource
+from advyolo.engine.compute.fidelity import batched
 
 needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="no CUDA device")
 WITHOUT_SYNC = ["auto", "dba-ti-mi-fgsm", "osfd", "tog-vanish", "mi-fgsm"]
@@ -27,9 +27,9 @@ def run_on(device, name, world, scenes):
     source = YoloSource(copy.deepcopy(loaded.runner.network).to(device, torch.bfloat16), loaded.imgsz)
     rngs = [np.random.default_rng(seed) for seed in range(3)]
     batch = Batch(torch.zeros(2, 3, 192, 192, device=device), scenes.objects[1:3], rngs[:2], rngs[2], {}, 4, 0, 2)
-    return lambda: climb(advyolo.preset(name, 4, 2), [Member(source, ClassLink(loaded.names, loaded.names))], batch, 4)[
-        0
-    ]
+    return lambda: run_steps(
+        advyolo.preset(name, 4, 2), [LinkedSource(source, ClassLink(loaded.names, loaded.names))], batch, 4
+    )[0]
 
 
 @pytest.mark.parametrize("name", WITHOUT_SYNC)

@@ -18,7 +18,7 @@ from test_metrics import pycocotools_stats
 from tiny import assert_among
 
 import advyolo
-from advyolo.attacks.loop import Member, perturb
+from advyolo.attacks.loop import LinkedSource, perturb
 from advyolo.core.boxes import Boxes, overlaps
 from advyolo.core.classes import ClassLink
 from advyolo.core.errors import InputError
@@ -45,7 +45,7 @@ def predicted(model, image, **options):
 
 def assert_attackable(loaded, image, objects):
     source = loaded.source(FAST)
-    member = Member(source, ClassLink(loaded.names, loaded.names[-3:]))
+    member = LinkedSource(source, ClassLink(loaded.names, loaded.names[-3:]))
     for name in ("auto", "dba-ti-mi-fgsm", "i-fgsm", "osfd"):
         (result,) = perturb(advyolo.preset(name, 4, 1), [member], [image], [objects])
         assert result.gradients_work, name
@@ -201,7 +201,7 @@ def test_torchvision(tmp_path, scenes, image, name):
 def test_transformers_detr(tmp_path, scenes, image):
     import transformers
 
-    from advyolo.detectors.huggingface import fetch
+    from advyolo.detectors.transformers.detector import fetch
 
     try:
         shutil.copytree(fetch("hf:facebook/detr-resnet-50"), tmp_path / "detr")

@@ -15,13 +15,13 @@ from advyolo.core import keys
 from advyolo.core.classes import ClassLink
 from advyolo.core.files import beside
 from advyolo.datasets import framing
-from advyolo.datasets.images import ImageFile
-from advyolo.engine import workers
-from advyolo.engine.derived import Conditioned
+from advyolo.datasets.images.image_file import ImageFile
+from advyolo.engine.compute import workers
+from advyolo.engine.compute.task import Task
+from advyolo.engine.compute.workers import Work, Workers
 from advyolo.engine.experiment import Experiment
 from advyolo.engine.setup import Setup
-from advyolo.engine.task import Task
-from advyolo.engine.workers import Work, Workers
+from advyolo.engine.variants import Conditioned
 from advyolo.networks import building, checkpoints
 from advyolo.networks.loss import TrainingLoss
 

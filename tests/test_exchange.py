@@ -21,8 +21,8 @@ from pycocotools.cocoeval import COCOeval
 import advyolo
 from advyolo.core.boxes import Boxes, hull
 from advyolo.core.regions import region_mask
-from advyolo.datasets.images import write_png
-from advyolo.datasets.reading import DataSource
+from advyolo.datasets.images.image_file import write_png
+from advyolo.datasets.reading import DatasetReader
 
 QUICK = {"attack": "noise", "eps": 2, "conditions": False}
 
@@ -54,9 +54,9 @@ def test_an_attack_keeps_to_its_region(tmp_path, region):
 @pytest.mark.slow
 def test_images_attacked_by_the_toolboxs_pgd_come_in_with_their_eps_and_asr(world, tmp_path):
     from advyolo.networks import checkpoints
-    from advyolo.protocols.bench.references import toolbox_pgd
+    from advyolo.paper.bench.references import toolbox_pgd
 
-    samples, cpu = DataSource(world.data).open(limit=6).samples, torch.device("cpu")
+    samples, cpu = DatasetReader(world.data).open(limit=6).samples, torch.device("cpu")
     clean = torch.from_numpy(np.stack([sample.image.read() for sample in samples])).permute(0, 3, 1, 2) / 255
     attacked = toolbox_pgd(checkpoints.load(world.v8).network, 192, cpu)(clean, [s.boxes for s in samples], 5)
     for sample, image in zip(samples, (255 * attacked).round().byte().permute(0, 2, 3, 1).numpy(), strict=True):

@@ -20,9 +20,9 @@ from helpers import fingerprint, put
 import advyolo
 from advyolo.core.errors import InputError
 from advyolo.core.runtime import in_lanes, stop_if_abandoned
-from advyolo.engine import cluster
-from advyolo.engine.output import claim
-from advyolo.engine.workers import Place, Work, Workers
+from advyolo.engine.compute import cluster
+from advyolo.engine.compute.workers import Place, Work, Workers
+from advyolo.engine.store.journal import claim
 
 OPTIONS = {"attack": "pgd-10", "eps": 4, "steps": 3, "limit": 16, "batch": 1}
 LANES = 2
@@ -185,7 +185,8 @@ def test_a_study_joins_a_running_cluster_which_trains_attacks_and_scores(world, 
         "studies: {s: {grids: {attacks: i-fgsm, sources: [a, yolov5nu], eps: 8, steps: 2}}}",
     )
     # Without `_here`, any work that stayed in the driver would fail.
-    driver = "import sys, advyolo.cli.main as m, advyolo.engine.workers as w; w.Workers._here = 0; sys.exit(m.main())"
+    driver = "import sys, advyolo.cli.main as m, advyolo.engine.compute.workers as w; "
+    driver += "w.Workers._here = 0; sys.exit(m.main())"
     with cluster.connected(None, 1) as ray:
         assert [node["NodeManagerAddress"] for node in ray.nodes()] == ["127.0.0.1"]
         assert "dashboard" not in ray._private.worker._global_node.all_processes

@@ -13,7 +13,7 @@ from advyolo.core import parsing
 from advyolo.core.boxes import CROWD, DIFFICULT, OBJECT
 from advyolo.core.classes import ClassMap
 from advyolo.core.errors import InputError
-from advyolo.datasets.reading import DataSource
+from advyolo.datasets.reading import DatasetReader
 
 VOC = (
     "<annotation><object><name>ship</name><difficult>0</difficult>\n"
@@ -88,7 +88,7 @@ def laid_out(root, name, change=str):
 @pytest.mark.parametrize(("name", "how"), SAVES)
 def test_a_file_as_people_save_it_gives_the_clean_result(tmp_path, name, how):
     laid_out(tmp_path, name, (ANY_FILE | ROWS)[how])
-    dataset = DataSource(tmp_path).open("all")
+    dataset = DatasetReader(tmp_path).open("all")
     assert dataset.format == name.replace("rolabelimg", "voc")
     np.testing.assert_allclose(dataset.samples[0].boxes.xyxy, [[40, 30, 60, 50]], atol=1e-4)
     assert [key.lower() for key, count in dataset.counts.items() if count] == [
@@ -125,7 +125,7 @@ def test_folders_and_suffixes_in_upper_case(tmp_path, name):
 def test_a_malformed_row_names_its_file_line_and_cause(tmp_path, name, row, cause):
     path = laid_out(tmp_path, name, lambda text: f"{text}{row}\n")
     with pytest.raises(InputError, match=f"{path.name}, line {len(path.read_text().splitlines())}: .*{cause}"):
-        DataSource(tmp_path).open("all")
+        DatasetReader(tmp_path).open("all")
 
 
 @pytest.mark.parametrize("text", ["ship 0.5 0.5 0.2 0.2\n0 0.5 0.5 0.2 0.2\n", "not a label\n", "2 0.5 0.5 0.2 0.2\n"])
@@ -151,7 +151,7 @@ def test_a_corrupted_file_is_read_or_refused_but_never_crashes(tmp_path_factory,
     root = tmp_path_factory.mktemp("fuzz")
     laid_out(root, name, lambda text: text[: at % len(text)] + junk + text[at % len(text) + 1 :])
     try:
-        boxes = DataSource(root).open("all").samples[0].boxes
+        boxes = DatasetReader(root).open("all").samples[0].boxes
     except InputError as error:
         assert str(root) in str(error)
     else:
@@ -160,7 +160,7 @@ def test_a_corrupted_file_is_read_or_refused_but_never_crashes(tmp_path_factory,
 
 def test_yolo_polygons_and_oriented_boxes(tmp_path):
     rows = "0 0.5 0.25 0.7 0.5 0.5 0.75 0.3 0.5\n1 0.1 0.1 0.3 0.1 0.2 0.5\n"
-    boxes = DataSource(yolo_folder(tmp_path, rows)).open().samples[0].boxes
+    boxes = DatasetReader(yolo_folder(tmp_path, rows)).open().samples[0].boxes
     np.testing.assert_allclose(boxes.xyxy, [[30, 20, 70, 60], [10, 8, 30, 40]], atol=1e-4)
     np.testing.assert_allclose(boxes.corners[0], [[50, 20], [70, 40], [50, 60], [30, 40]], atol=1e-4)
 
@@ -181,7 +181,7 @@ def test_stale_paths_in_data_yaml(tmp_path, description):
     put(tmp_path / "list.txt", "./valid/images/a.png\r\n")
     put(tmp_path / "data.yaml", f"{description}\nnames:\n  1: 007\n  0: no\n")
     before = fingerprint(tmp_path)
-    assert DataSource(tmp_path).open("val").counts == {"no": 1, "007": 0}
+    assert DatasetReader(tmp_path).open("val").counts == {"no": 1, "007": 0}
     assert fingerprint(tmp_path) == before
 
 
@@ -205,7 +205,7 @@ def test_voc_splits_and_difficult_objects(tmp_path):
     put(tmp_path / "Annotations" / "b.xml", VOC.replace("<difficult>0", "<difficult>1"))
     put(tmp_path / "ImageSets" / "Main" / "train.txt", "a\r\n")
     put(tmp_path / "ImageSets" / "Main" / "val.txt", "\ufeffb\n")
-    train, val = DataSource(tmp_path).open_for_training()
+    train, val = DatasetReader(tmp_path).open_for_training()
     assert [(s.id, s.boxes.kinds.tolist()) for s in (*train.samples, *val.samples)] == [
         ("a", [OBJECT]),
         ("b", [DIFFICULT]),
@@ -218,7 +218,7 @@ def test_coco_crowds_images_elsewhere_and_a_wrong_size(tmp_path):
     picture(tmp_path / "there" / "a.png")
     with pytest.raises(InputError, match="--images"):
         advyolo.data(path)
-    assert DataSource(path, images=tmp_path / "there").open().samples[0].boxes.kinds.tolist() == [OBJECT, CROWD]
+    assert DatasetReader(path, images=tmp_path / "there").open().samples[0].boxes.kinds.tolist() == [OBJECT, CROWD]
     picture(tmp_path / "there" / "a.png", 50, 40)
     with pytest.raises(InputError, match="states 100×80"):
         advyolo.data(path, images=tmp_path / "there")
@@ -231,7 +231,7 @@ def test_nwpu_negatives_get_their_own_ids_and_split(tmp_path):
     rng, positives, negatives = random.Random(2026), list(range(1, 651)), list(range(1, 151))
     rng.shuffle(positives)
     rng.shuffle(negatives)
-    everything, train = (DataSource(tmp_path).open(split) for split in ("all", "train"))
+    everything, train = (DatasetReader(tmp_path).open(split) for split in ("all", "train"))
     assert len({sample.id for sample in everything.samples}) == 151
     assert [s.id for s in everything.samples[:3]] == ["positive-image-set_001", "negative-image-set_001", "002"]
     assert {int(s.image.path.stem) for s in train.samples if not len(s.boxes)} == set(negatives[27:])
@@ -241,7 +241,7 @@ def test_a_dataset_without_splits_holds_out_a_fifth_for_training(tmp_path):
     for index in range(10):
         picture(tmp_path / "images" / f"{index}.png")
         put(tmp_path / "labelTxt" / f"{index}.txt", LAYOUTS["dota"][2])
-    train, val = ({s.id for s in part.samples} for part in DataSource(tmp_path).open_for_training())
+    train, val = ({s.id for s in part.samples} for part in DatasetReader(tmp_path).open_for_training())
     assert (len(train), len(val), train & val) == (8, 2, set())
 
 

@@ -22,7 +22,7 @@ import advyolo
 from advyolo.core import parsing
 from advyolo.core.errors import InputError
 from advyolo.datasets import download
-from advyolo.datasets.images import ImageFile
+from advyolo.datasets.images.image_file import ImageFile
 
 
 @pytest.mark.parametrize("orientation", range(1, 9))

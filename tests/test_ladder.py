@@ -13,14 +13,14 @@ from analytic import HALF, squares
 from helpers import fingerprint, pixels
 
 import advyolo
+from advyolo.auditing.white_box import Climb
 from advyolo.cli.arguments import parser
 from advyolo.commands import audit as audit_command
 from advyolo.core import progress
 from advyolo.engine.cells import Cell
+from advyolo.engine.compute.task import Task
 from advyolo.engine.experiment import Experiment
 from advyolo.engine.setup import Setup
-from advyolo.engine.task import Task
-from advyolo.protocols.audit.white_box import Climb
 
 
 @pytest.fixture(scope="module")
@@ -184,7 +184,7 @@ def test_each_stage_leaves_a_whole_report_and_an_interrupted_one_passes_no_gate(
     published, seen = audit_command._publish, []
     monkeypatch.setattr(audit_command, "_publish", publish)
     monkeypatch.setattr(progress, "_QUIET_SECONDS", 0)
-    monkeypatch.setattr("advyolo.protocols.audit.costs._MOST", 4)
+    monkeypatch.setattr("advyolo.auditing.costs._MOST", 4)
     caplog.set_level("INFO", "advyolo")
     advyolo.audit(analytic.dataset(tmp_path / "data"), squares(), tmp_path / "run", eps=1, max_asr=0.1, **HALF)
     assert seen == [
@@ -324,12 +324,12 @@ def test_a_comparison_passes_no_missing_target_and_no_masked_gradients(few, tmp_
 def test_deleted_images_that_were_carried_come_back_the_same(few, tmp_path):
     setup = Setup.open(few, {}, [squares(threshold=16.5, gain=4)])
     with Experiment.open(setup, tmp_path, {}) as experiment:
-        climb = Climb(
+        run_steps = Climb(
             experiment,
             lambda eps: Cell(advyolo.preset("auto-white-box", eps, 10), tuple(setup.targets)),
             *setup.targets,
         )
-        cell, sample = climb.to(8).cell, setup.dataset.samples[0]
+        cell, sample = run_steps.to(8).cell, setup.dataset.samples[0]
         before = experiment.pixels(cell, sample)
         shutil.rmtree(tmp_path / "adversarial")
         np.testing.assert_array_equal(experiment.pixels(cell, sample), before)

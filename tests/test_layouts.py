@@ -14,14 +14,14 @@ from test_formats import COCO, FAIR1M, LAYOUTS, ROLABELIMG, VOC, laid_out
 import advyolo
 from advyolo.core.classes import plain
 from advyolo.core.errors import InputError
-from advyolo.datasets.keywords import data_source
+from advyolo.datasets.keywords import dataset_reader
 
 ROW, DOTA = LAYOUTS["yolo"][2], LAYOUTS["dota"][2]
 PAIRED = ["yolo", "dota", "visdrone", "voc", "fair1m", "rolabelimg", "geojson"]
 
 
 def read(data, split=None, limit=None, **options):
-    return data_source(data, options).open(split, limit)
+    return dataset_reader(data, options).open(split, limit)
 
 
 def paths(dataset):
@@ -238,7 +238,7 @@ def listed(root, **splits):
         put(root / "Annotations" / f"{stem}.xml", VOC)
     for split, stems in splits.items():
         put(root / "ImageSets" / "Main" / f"{split}.txt", "\n".join(stems))
-    return data_source(root, {})
+    return dataset_reader(root, {})
 
 
 @pytest.mark.parametrize(
@@ -271,7 +271,7 @@ def test_diors_image_folders_name_its_splits(tmp_path):
     for stem, folder in (("a", "JPEGImages-trainval"), ("b", "JPEGImages-test")):
         picture(tmp_path / folder / f"{stem}.jpg")
         put(tmp_path / "Annotations" / f"{stem}.xml", VOC)
-    assert [part.samples[0].id for part in data_source(tmp_path, {}).open_for_training()] == ["a", "b"]
+    assert [part.samples[0].id for part in dataset_reader(tmp_path, {}).open_for_training()] == ["a", "b"]
 
 
 def test_voc_counts_pixels_from_one(tmp_path):
@@ -311,7 +311,7 @@ def test_fair1m_as_published(tmp_path):
     for images, labels in (("train/part1/images", "labelXml"), ("train/part2/images-1", "labelXmls")):
         put(picture(tmp_path / images / "0.tif").parents[1] / labels / "0.xml", FAIR1M)
     laid_out(tmp_path / "validation", "fair1m")
-    train, val = data_source(tmp_path, {}).open_for_training()
+    train, val = dataset_reader(tmp_path, {}).open_for_training()
     assert (train.counts, len({sample.id for sample in train.samples}), val.split) == ({"ship": 2}, 2, "val")
     assert val.samples[0].boxes.corners.tolist() == [[[40, 30], [60, 30], [60, 50], [40, 50]]]
     laid_out(tmp_path / "validation", "fair1m", lambda text: text.replace("pixel", "geodegree"))

@@ -12,9 +12,9 @@ from tiny import SIDE, assert_among, assert_loses_map, exported, saved, texture,
 
 import advyolo
 from advyolo.core.runtime import in_lanes
-from advyolo.detectors import onnx_graph
 from advyolo.detectors.base import as_batch
 from advyolo.detectors.defences import Defence, Defended
+from advyolo.detectors.onnx import graph as onnx_graph
 
 pytestmark = pytest.mark.filterwarnings("ignore")  # the exporter's
 

@@ -19,7 +19,7 @@ def test_the_wheel_holds_the_templates_and_the_specs(tmp_path):
     for name in ("results.json", "gallery.json"):
         shutil.copy(Path(__file__).parent / "fixtures" / "0.1.0" / "audit" / name, tmp_path / "run")
     script = """
-import advyolo, advyolo.protocols.study.spec as spec
+import advyolo, advyolo.paper.study.spec as spec
 spec.read_spec("paper")
 advyolo.report("run")
 print(advyolo.__file__)

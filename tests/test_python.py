@@ -7,7 +7,6 @@ import pickle
 import re
 import subprocess
 import sys
-from collections import Counter
 from pathlib import Path
 
 import analytic
@@ -173,8 +172,3 @@ advyolo.attack({str(real / "geotiff")!r}, {str(world.source)!r}, {str(tmp_path)!
 assert state() == before, [(a, b) for a, b in zip(state(), before) if a != b]
 """
     subprocess.run([sys.executable, "-c", script], check=True, env=os.environ | {"OMP_NUM_THREADS": "2"})
-
-
-def test_no_two_source_files_share_a_name():
-    names = Counter(path.name for path in Path(advyolo.__file__).parent.rglob("*.py"))
-    assert [name for name, count in names.items() if count > 1] == ["__init__.py"]

@@ -16,8 +16,8 @@ import advyolo
 from advyolo.core.errors import InputError
 from advyolo.datasets import writing
 from advyolo.datasets.framing import Framing
-from advyolo.datasets.images import ImageFile
-from advyolo.datasets.keywords import data_source
+from advyolo.datasets.images.image_file import ImageFile
+from advyolo.datasets.keywords import dataset_reader
 
 PLACE = {"crs": "EPSG:32616", "transform": rasterio.Affine(0.5, 0, 700000, 0, -0.5, 3700000)}
 
@@ -41,7 +41,7 @@ def noise(bands=3, dtype=np.uint8, top=256):
 
 
 def only(data, **options):
-    return data_source(data, options).open().samples[0]
+    return dataset_reader(data, options).open().samples[0]
 
 
 def test_no_data_is_of_whole_pixels(tmp_path):
@@ -115,7 +115,7 @@ def test_16_bit_yolo_data_is_read_as_ultralytics_trains_on_it(tmp_path, suffix, 
 
     path = put(tmp_path / "images" / f"a.{suffix}", cv2.imencode(f".{suffix}", noise(3, np.uint16, top))[1].tobytes())
     put(tmp_path / "labels" / "a.txt", "0 .5 .5 .2 .2")
-    usual, stretched = (data_source(tmp_path, {"levels": levels}).open() for levels in (None, "stretch"))
+    usual, stretched = (dataset_reader(tmp_path, {"levels": levels}).open() for levels in (None, "stretch"))
     np.testing.assert_array_equal(usual.samples[0].image.read(), imread(path)[..., ::-1])
     assert ("high byte" in usual.skipped[0], stretched.skipped) == (True, ())
     assert (stretched.samples[0].image.read().max(), usual.digest != stretched.digest) == (255, True)
@@ -149,6 +149,6 @@ def test_other_suffixes_and_misnamed_files(tmp_path, name, kind):
 
 
 def test_framing_bounds_the_short_side_too(tmp_path):
-    dataset = data_source(picture(tmp_path / "a.png", 400, 300), {}).open()
+    dataset = dataset_reader(picture(tmp_path / "a.png", 400, 300), {}).open()
     sizes = [Framing.choose(dataset, 200, None, short).size(dataset.samples[0]) for short in (None, 120, 160)]
     assert sizes == [(200, 150), (160, 120), (200, 150)]

@@ -7,8 +7,8 @@ import pytest
 from helpers import picture, pixels
 
 import advyolo
-from advyolo.datasets.images import ImageFile
-from advyolo.datasets.reading import DataSource
+from advyolo.datasets.images.image_file import ImageFile
+from advyolo.datasets.reading import DatasetReader
 
 
 def test_nwpu_counts_and_split(real):
@@ -18,7 +18,7 @@ def test_nwpu_counts_and_split(real):
         [757, 302, 655, 390, 524, 159, 163, 224, 124, 598],
     )
     for split, boxes in (("train", 3016), ("val", 880)):
-        dataset = DataSource(real / "nwpu").open(split)
+        dataset = DatasetReader(real / "nwpu").open(split)
         listed = (real / "nwpu" / f"{split}.txt").read_text().splitlines()
         assert {f"positive image set/{s.image.path.name}" for s in dataset.samples} == set(listed)
         assert sum(dataset.counts.values()) == boxes
@@ -48,7 +48,7 @@ def test_coco_relabelling_of_nwpu(real):
 
 def test_dior_upright_and_oriented_boxes_agree(real, tmp_path):
     shutil.copytree(real / "dior", tmp_path / "dior", ignore=shutil.ignore_patterns("Horizontal*"))
-    upright, oriented = (DataSource(root / "dior").open().samples[0].boxes for root in (real, tmp_path))
+    upright, oriented = (DatasetReader(root / "dior").open().samples[0].boxes for root in (real, tmp_path))
     assert upright.xyxy.tolist() == oriented.xyxy.tolist() == [[133, 237, 684, 672]]
     assert upright.corners is None
     assert oriented.corners is not None
@@ -60,7 +60,7 @@ def test_hrsc_classes_and_official_split(real, tmp_path):
     for part, stem in (("Train", "100000002"), ("Test", "100000622"), ("FullDataSet", "100000622")):
         picture(tmp_path / part / "AllImages" / f"{stem}.bmp", *sizes[stem])
         shutil.copytree(real / "hrsc2016" / "FullDataSet" / "Annotations", tmp_path / part / "Annotations")
-    train, test = DataSource(tmp_path).open_for_training()
+    train, test = DatasetReader(tmp_path).open_for_training()
     assert (train.counts["aircraft carrier"], test.counts["warship"], len(test)) == (1, 2, 1)
     corners = train.samples[0].boxes.corners[0]
     bow = np.array([344, 55])  # the file's header point, which lies at the middle of a short side

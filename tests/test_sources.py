@@ -10,7 +10,7 @@ from helpers import detector, mean_ap, put
 import advyolo
 from advyolo.core.classes import ClassLink, ClassMap
 from advyolo.core.errors import InputError
-from advyolo.datasets.reading import DataSource
+from advyolo.datasets.reading import DatasetReader
 from advyolo.engine.experiment import Experiment
 from advyolo.networks import building, checkpoints
 from advyolo.networks.warm_start import give_plain_head
@@ -65,8 +65,8 @@ def test_a_new_head_keeps_what_the_base_knew_of_the_same_classes(world):
 
 @pytest.mark.slow
 def test_a_public_base_learns_the_data_in_seconds(world, scenes, zoo, tmp_path):
-    taught = DataSource(world.data).open("train")
-    trained(source_for(taught, base=zoo / "yolov8n-obb.pt"), tmp_path / "source.pt", 0.5)
+    train_set = DatasetReader(world.data).open("train")
+    trained(source_for(train_set, base=zoo / "yolov8n-obb.pt"), tmp_path / "source.pt", 0.5)
     assert mean_ap(detector(tmp_path / "source.pt").predict(scenes.images), scenes.objects) > 0.3
 
 

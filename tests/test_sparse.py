@@ -7,9 +7,9 @@ from helpers import detector
 from hypothesis import given, strategies as st
 
 from advyolo.core.boxes import Boxes
-from advyolo.detectors import sparse
 from advyolo.detectors.base import as_batch
-from advyolo.detectors.sparse import at_cells, cells_near
+from advyolo.detectors.yolo import sparse
+from advyolo.detectors.yolo.sparse import at_cells, cells_near
 from advyolo.networks import checkpoints, upstream
 from advyolo.networks.loss import TrainingLoss
 

@@ -6,8 +6,8 @@ from helpers import fingerprint, put
 
 import advyolo
 from advyolo.core.errors import InputError
-from advyolo.engine.task import Task
-from advyolo.protocols.study.spec import read_spec
+from advyolo.engine.compute.task import Task
+from advyolo.paper.study.spec import read_spec
 
 SPEC = """\
 datasets: {scenes: data}
@@ -43,7 +43,7 @@ def test_a_study_computes_only_what_changed(spec, world, tmp_path, monkeypatch, 
     attack, detect = Task._attacked, Task._detected
     monkeypatch.setattr(Task, "_attacked", lambda task, *a: (attacked.add(task.version.label), attack(task, *a))[1])
     monkeypatch.setattr(
-        Task, "_detected", lambda task, *a: (scored.add((a[0].name, task.shelf.folder)), detect(task, *a))[1]
+        Task, "_detected", lambda task, *a: (scored.add((a[0].name, task.store.folder)), detect(task, *a))[1]
     )
     plan = advyolo.study(spec, out, dry_run=True)["plan"]
     assert (len(plan), plan[0]["work"], out.exists()) == (7, "train yolov5n-anchor", False)

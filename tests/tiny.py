@@ -6,7 +6,7 @@ import torch
 from helpers import FAST, mean_ap
 
 import advyolo
-from advyolo.attacks.loop import Member, perturb
+from advyolo.attacks.loop import LinkedSource, perturb
 from advyolo.core.boxes import Boxes, overlaps
 from advyolo.core.classes import ClassLink
 from advyolo.detectors.base import Source, as_batch
@@ -111,7 +111,7 @@ def under_attack(loaded, source, image, eps, attack="auto-white-box"):
     (clean,) = loaded.predict([image])
     best = clean[clean.areas > 16][:4]
     truth = Boxes.of(best.xyxy, best.labels, corners=best.corners)
-    member = Member(source, ClassLink(loaded.names, loaded.names))
+    member = LinkedSource(source, ClassLink(loaded.names, loaded.names))
     (result,) = perturb(advyolo.preset(attack, eps, 5), [member], [image], [truth])
     assert result.gradients_work
     (found,) = loaded.predict([result.pixels])

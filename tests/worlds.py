@@ -6,8 +6,8 @@ import torch
 from advyolo.core.pixels import tiles
 from advyolo.datasets.framing import Framing
 from advyolo.datasets.generated import NAMES, SIDE
-from advyolo.datasets.images import write_png
-from advyolo.datasets.reading import DataSource
+from advyolo.datasets.images.image_file import write_png
+from advyolo.datasets.reading import DatasetReader
 from advyolo.datasets.writing import write_description, write_labels
 from advyolo.networks import building, checkpoints
 
@@ -20,7 +20,7 @@ def from_zoo(nwpu, zoo, folder):
         for path in (source, *targets):
             checkpoints.save(with_three_classes(checkpoints.load(zoo / path.name)), path)
         for split, first, count in (("train", 0, TRAIN), ("val", 400, VAL)):
-            for index, (pixels, boxes) in enumerate(crops(DataSource(nwpu).open(split), count), first):
+            for index, (pixels, boxes) in enumerate(crops(DatasetReader(nwpu).open(split), count), first):
                 write_png(folder / "data" / "images" / split / f"{index:04}.png", pixels)
                 write_labels(folder / "data" / "labels" / split / f"{index:04}.txt", boxes, (SIDE, SIDE), NAMES)
         write_description(folder / "data", NAMES, "images/train", "images/val")

@@ -16,6 +16,6 @@ from .commands.train import train as train
 from .core.errors import InputError as InputError
 from .detectors.function import Function as Function
 from .detectors.module import from_module as from_module
-from .detectors.vision import from_torchvision as from_torchvision
+from .detectors.torchvision.detector import from_torchvision as from_torchvision
 
 __version__: str

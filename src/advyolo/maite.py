@@ -40,7 +40,8 @@ class Augmentation:
     """An attack as a MAITE `Augmentation`, with the keywords of `advyolo.perturb`."""
 
     def __init__(self, source: ModelLike | Sequence[ModelLike], attack: str | Attack = "auto", **keywords: Any) -> None:
-        self._source, self._keywords = source, {"attack": attack, **keywords}
+        self._source = source
+        self._keywords = {"attack": attack, **keywords}
         self.metadata = {"id": preset(attack, keywords.get("eps"), keywords.get("steps")).summary}
 
     def __call__(self, batch: tuple[Sequence[Any], Sequence[Any], Sequence[Any]]) -> tuple[list[Array], Any, Any]:

@@ -57,7 +57,7 @@ class Fade:
 
 
 @dataclass(frozen=True)
-class Tumble:
+class FlipAndShift:
     """The next pose, shifted at random by whole pixels, except on the first step and on direct ones."""
 
     shift: int = 8
@@ -66,7 +66,8 @@ class Tumble:
         if batch.step == 0 or _is_direct(batch):
             return batch
         *flips, transposed = _POSES[batch.step // (1 + batch.pretrained) % len(_POSES)]
-        size, axes = np.array(size_of_batch(batch.images)), [transposed, 1 - transposed]
+        size = np.array(size_of_batch(batch.images))
+        axes = [transposed, 1 - transposed]
         linear = np.diag(flips)[axes]
         centring = size[axes] / 2 - linear @ size / 2
         shifts = (rng.integers(-self.shift, self.shift + 1, 2) for rng in batch.rngs)
@@ -75,7 +76,7 @@ class Tumble:
 
 
 @dataclass(frozen=True)
-class Soften:
+class LumaChromaBlur:
     """Blur the gradient, except on direct steps, and take its square root, so that no single view outvotes the rest.
 
     Two networks' gradients agree on finer detail in brightness than in colour, so colour is blurred more.
@@ -97,7 +98,7 @@ class Soften:
 
 
 @dataclass(frozen=True)
-class Leap:
+class FullStep:
     """Steps of the whole budget, and a last one that takes every pixel to its edge."""
 
     def __call__(self, gradient: Tensor, batch: Batch) -> Tensor:
@@ -108,9 +109,9 @@ AUTO = Attack(
     "auto",
     # Small, sharp objects do not hide, but a network of the same lineage can be made to draw their boxes too small.
     ByLineage(Disrupt(), Disrupt(displace=7, shrink=5, fabricate=3)),
-    Leap(),
-    views=((Fade(), Tumble()),),
-    filters=(ByLineage(Soften(), Soften(0.4, 1.0, 0.75)), Momentum()),
+    FullStep(),
+    views=((Fade(), FlipAndShift()),),
+    filters=(ByLineage(LumaChromaBlur(), LumaChromaBlur(0.4, 1.0, 0.75)), Momentum()),
     eps=8,
     steps=22,
     version=4,
@@ -119,7 +120,8 @@ AUTO = Attack(
 # A brittle detector falls to a push on all of an object's candidates, and a hardened one to a push on its best.
 _SHARP = Disrupt(displace=5, shrink=0, fabricate=0.25, on_object_iou=0.5, sharpness=5, focus=True)
 _BROAD = replace(_SHARP, displace=4, shrink=0.5, decoy=16, sharpness=1)
-_EXPLORE, _POLISH = DecayingSign(1, 0.2), DecayingSign(0.5, 0.1)
+_EXPLORE = DecayingSign(1, 0.2)
+_POLISH = DecayingSign(0.5, 0.1)
 WHITE_BOX = Attack(
     "auto-white-box",
     replace(_SHARP, fabricate=0.08, on_object_iou=0.45),  # false objects would take pixels that hiding needs

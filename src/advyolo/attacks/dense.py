@@ -39,7 +39,9 @@ def summed_ciou(boxes: Tensor, objects: Padded) -> tuple[Tensor, Tensor, Tensor]
 
     Each slice of pairs is differentiated at once and then freed, so memory does not grow with the objects.
     """
-    values, gradients, best = [], [], []
+    values = []
+    gradients = []
+    best = []
     for part in objects.slices(boxes):
         with torch.enable_grad():
             ciou, iou = ciou_of(part.requires_grad_(), objects.columns)

@@ -32,21 +32,26 @@ class Disrupt:
         boxes, logits = probe.output.candidates_near(probe.objects)
         objects = Padded.of(probe.objects, boxes)
         overlap, nearest = nearest_objects(boxes, objects)
-        (truth, labels), on_object = objects.at(nearest), overlap > self.on_object_iou
+        (truth, labels) = objects.at(nearest)
+        on_object = overlap > self.on_object_iou
         right = logits.gather(2, labels)[..., 0]
 
         def over_object(values: Tensor) -> Tensor:
             return values.new_zeros(objects.real.shape).scatter_add(1, nearest, values).gather(1, nearest)
 
         # The weights have a gradient, which helps an ill-fitting candidate to take its object from a better one.
-        claims, confidence = on_object * (logsigmoid(right) * self.sharpness).exp(), right.detach().sigmoid()
+        claims = on_object * (logsigmoid(right) * self.sharpness).exp()
+        confidence = right.detach().sigmoid()
         weights = claims / (over_object(claims) + 1e-12)
         hiding = weights.detach()
         worth = hiding * confidence
         if self.focus:
-            found, passed = over_object(worth), 2 * (over_object(hiding * overlap) - 0.4).clamp(min=0)
+            found = over_object(worth)
+            passed = 2 * (over_object(hiding * overlap) - 0.4).clamp(min=0)
             slope = found * (1 - found).clamp(min=0.2)  # the score's, but a sure object must not be spared
-            weights, hiding, worth = weights * found, hiding * slope * passed, worth * passed
+            weights = weights * found
+            hiding = hiding * slope * passed
+            worth = worth * passed
         detected = hiding * right + weights * self._fit(boxes, truth)
         # Objects that will not hide can still be outranked by false ones of their own class.
         surviving = torch.zeros_like(logits[:, 0]).scatter_add_(1, labels[..., 0], worth)

@@ -31,7 +31,8 @@ class Left(NamedTuple):
 def judge(probe: Probe) -> Left:
     """An object is worth the IoU thresholds that it passes, by its score, less the false detections around it."""
     boxes, logits = probe.output.candidates
-    objects, scores = Padded.of(probe.objects, boxes), logits.sigmoid()
+    objects = Padded.of(probe.objects, boxes)
+    scores = logits.sigmoid()
     overlap, nearest = nearest_objects(boxes, objects)
     labels = objects.at(nearest)[1]
     right = scores.gather(2, labels)[..., 0]
@@ -40,19 +41,24 @@ def judge(probe: Probe) -> Left:
         return values.new_zeros(objects.real.shape).scatter_reduce_(1, nearest, values, "amax")
 
     # As NMS would: an object's best candidate, and then the best that it does not suppress.
-    standing, passed, worth, hits = torch.ones_like(right, dtype=torch.bool), torch.tensor(0.0), torch.tensor(0.0), []
+    standing = torch.ones_like(right, dtype=torch.bool)
+    passed = torch.tensor(0.0)
+    worth = torch.tensor(0.0)
+    hits = []
     for _ in range(2):
         contenders = right * (standing & (overlap > _LEAST_IOU))
         hits.append(best(contenders))
         chosen = (contenders > 0) & (contenders == hits[-1].gather(1, nearest))
         passes = (2 * best(overlap * chosen) - 0.9).clamp(0, 1).maximum(passed)
-        worth, passed = worth + hits[-1].sqrt() * (passes - passed), passes
+        worth = worth + hits[-1].sqrt() * (passes - passed)
+        passed = passes
         if len(hits) == 1:
             corners = boxes.permute(2, 0, 1)
             winners = torch.stack([best(side * chosen).gather(1, nearest) for side in corners])
             standing = overlap_of(corners, winners).iou < _NMS_IOU
     false = scores.scatter(2, labels, (right * standing)[..., None])
-    counted, surest = on_device(probe.counted, boxes), false.amax(1)
+    counted = on_device(probe.counted, boxes)
+    surest = false.amax(1)
     outranked = (hits[0] <= _OUTRANKED * surest.gather(1, objects.labels)).all(1)
     # False detections also outrank other images' objects, so nearly every class should have had its own.
     surest = surest.index_select(1, counted)

@@ -26,7 +26,7 @@ _ROUND = 10  # passes, of which two judge it
 
 
 @dataclass(frozen=True)
-class Member:
+class LinkedSource:
     """A source, and its classes against the data's. If `pretrained`, it began from weights that a target may share."""
 
     source: Source
@@ -47,7 +47,7 @@ class Perturbed:
 
 def perturb(
     attack: Attack,
-    members: Sequence[Member],
+    members: Sequence[LinkedSource],
     images: Sequence[Array],
     objects: Sequence[Boxes],
     seed: int = 0,
@@ -64,7 +64,9 @@ def perturb(
     device = members[0].source.device if members else torch.device("cpu")
     clean = as_batch([letterboxed(pixels, size, padded) for pixels, size in zip(images, sizes, strict=True)], device)
     rngs = [np.random.default_rng([seed, zlib.crc32(np.ascontiguousarray(pixels).data)]) for pixels in images]
-    room, places, placed = np.zeros((len(images), 1, padded[1], padded[0]), np.float32), [], []
+    room = np.zeros((len(images), 1, padded[1], padded[0]), np.float32)
+    places = []
+    placed = []
     for index, size in enumerate(sizes):
         left, _, top, _ = margins(size, padded)
         places.append(np.s_[top : top + size[1], left : left + size[0]])
@@ -76,7 +78,7 @@ def perturb(
         placed.append(truth.shifted(left, top))
     pretrained = any(member.pretrained for member in members)
     batch = Batch(clean, placed, rngs, np.random.default_rng(seed), {}, attack.eps, 0, attack.steps, pretrained)
-    run = _worst_of_rounds if attack.alternatives and attack.steps >= 2 * _ROUND else climb
+    run = _worst_of_rounds if attack.alternatives and attack.steps >= 2 * _ROUND else run_steps
     attacked, healthy = run(attack, members, batch, torch.from_numpy(room).to(device), zoom)
     pixels = attacked.round().byte().permute(0, 2, 3, 1).cpu().numpy()
     return [
@@ -85,16 +87,17 @@ def perturb(
     ]
 
 
-def climb(
+def run_steps(
     attack: Attack,
-    members: Sequence[Member],
+    members: Sequence[LinkedSource],
     clean: Batch,
     room: Tensor | float,
     zoom: bool = False,
     start: Tensor | None = None,
 ) -> tuple[Tensor, Tensor]:
     """The attacked images, each pixel within `room` of the clean one, and whether each image's gradients worked."""
-    lowest, highest = (clean.images - room).clamp_(min=0), (clean.images + room).clamp_(max=255)
+    lowest = (clean.images - room).clamp_(min=0)
+    highest = (clean.images + room).clamp_(max=255)
     if start is None:
         start = clean.images + attack.start(clean) if attack.start else clean.images
     x = start.clamp(lowest, highest)
@@ -118,20 +121,21 @@ def climb(
 
 
 def _worst_of_rounds(
-    attack: Attack, members: Sequence[Member], clean: Batch, room: Tensor, zoom: bool
+    attack: Attack, members: Sequence[LinkedSource], clean: Batch, room: Tensor, zoom: bool
 ) -> tuple[Tensor, Tensor]:
     """Each round goes on from the worst images so far, with the next objective, on those that are not yet lost.
 
     Objects fall to different objectives, so a round's gains are also tried alone, around the objects that it hurt.
     """
     first, *others = map(len, np.array_split(range(attack.steps), attack.steps // _ROUND))
-    worst, healthy = climb(replace(attack, steps=first - 1), members, clean, room, zoom)
+    worst, healthy = run_steps(replace(attack, steps=first - 1), members, clean, room, zoom)
     left = _judged(attack, members, clean.showing(worst.round_()), zoom)
     for passes, (objective, step) in zip(others, itertools.cycle(attack.alternatives)):
         if not (alive := (~left.lost).nonzero()[:, 0].tolist()):
             break
-        some, turn = clean.only(alive), replace(attack, objective=objective, step=step, steps=passes - 2)
-        whole = climb(turn, members, some, room[alive], zoom, worst[alive])[0].round_()
+        some = clean.only(alive)
+        turn = replace(attack, objective=objective, step=step, steps=passes - 2)
+        whole = run_steps(turn, members, some, room[alive], zoom, worst[alive])[0].round_()
         whole_left = _judged(attack, members, some.showing(whole), zoom)
         gains = torch.where(whole_left.around < left.around[alive], whole, worst[alive])
         for images, found in (whole, whole_left), (gains, _judged(attack, members, some.showing(gains), zoom)):
@@ -142,13 +146,13 @@ def _worst_of_rounds(
 
 
 @torch.no_grad()
-def _judged(attack: Attack, members: Sequence[Member], batch: Batch, zoom: bool) -> Left:
+def _judged(attack: Attack, members: Sequence[LinkedSource], batch: Batch, zoom: bool) -> Left:
     totals, arounds, lost = zip(*(judge(_Climber(attack, m, batch, zoom).probe(batch)) for m in members), strict=True)
     around = torch.stack([interpolate(each, batch.images.shape[2:]) for each in arounds])
     return Left(torch.stack(totals).sum(0), around.sum(0), torch.stack(lost).all(0))
 
 
-def batch_shape(members: Sequence[Member], size: Size, zoom: bool = True) -> Size:
+def batch_shape(members: Sequence[LinkedSource], size: Size, zoom: bool = True) -> Size:
     """Images that every source would pad to the same size can share a batch."""
     if not members or (zoom and any(member.source.imgsz != max(size) for member in members)):
         return size
@@ -161,8 +165,10 @@ def batch_shape(members: Sequence[Member], size: Size, zoom: bool = True) -> Siz
 class _Climber:
     """One source's gradients on one batch."""
 
-    def __init__(self, attack: Attack, member: Member, clean: Batch, zoom: bool) -> None:
-        self._attack, self._member, self._clean = attack, member, clean
+    def __init__(self, attack: Attack, member: LinkedSource, clean: Batch, zoom: bool) -> None:
+        self._attack = attack
+        self._member = member
+        self._clean = clean
         self._objects = [objects.relabelled(member.link.from_data) for objects in clean.objects]
         self._scale = member.source.imgsz / max(clean.images.shape[2:]) if zoom and not member.source.resizes else 1
         self._counted = np.setdiff1d(member.link.from_data, [-1])

@@ -74,7 +74,8 @@ class Deform:
 
     def __call__(self, probe: Probe) -> Tensor:
         boxes, logits = probe.output.candidates_near(probe.objects)
-        objects, best = Padded.of(probe.objects, boxes), logits.amax(2)
+        objects = Padded.of(probe.objects, boxes)
+        best = logits.amax(2)
         overlap, nearest = nearest_objects(boxes, objects)
         found, true = ((xyxy[..., 2:] - xyxy[..., :2]).clamp(min=1e-3) for xyxy in (boxes, objects.at(nearest)[0]))
         deformation = (found / true).log().abs().clamp(max=1).sum(2) * best.detach().sigmoid()

@@ -26,10 +26,13 @@ class Padded(NamedTuple):
 
     @classmethod
     def of(cls, objects: Sequence[Boxes], like: Tensor) -> "Padded":
-        counts, every = np.array([len(boxes) for boxes in objects]), Boxes.joined(objects)
+        counts = np.array([len(boxes) for boxes in objects])
+        every = Boxes.joined(objects)
         real = np.arange(max(counts.max(), 1)) < counts[:, None]
-        xyxy, labels = np.zeros((*real.shape, 4), np.float32), np.zeros(real.shape, np.int64)
-        xyxy[real], labels[real] = every.xyxy, every.labels
+        xyxy = np.zeros((*real.shape, 4), np.float32)
+        labels = np.zeros(real.shape, np.int64)
+        xyxy[real] = every.xyxy
+        labels[real] = every.labels
         return cls(*(on_device(array, like) for array in (xyxy, labels, real)))
 
     @property

@@ -36,7 +36,8 @@ class Batch:
 
     def only(self, rows: list[int]) -> "Batch":
         """Some of the images, with nothing remembered."""
-        objects, rngs = [self.objects[row] for row in rows], [self.rngs[row] for row in rows]
+        objects = [self.objects[row] for row in rows]
+        rngs = [self.rngs[row] for row in rows]
         return replace(self, images=self.images[rows], objects=objects, rngs=rngs, memory={})
 
 

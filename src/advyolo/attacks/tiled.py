@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from advyolo.attacks.loop import Member, Perturbed, perturb
+from advyolo.attacks.loop import LinkedSource, Perturbed, perturb
 from advyolo.attacks.parts import Attack
 from advyolo.core.boxes import Array, Boxes
 from advyolo.core.pixels import Tile, size_of, tiles
@@ -13,7 +13,7 @@ from advyolo.core.runtime import in_lanes
 
 def perturb_scene(
     attack: Attack,
-    members: Sequence[Member],
+    members: Sequence[LinkedSource],
     scene: Array,
     objects: Boxes,
     side: int,
@@ -25,7 +25,8 @@ def perturb_scene(
 
     Every pixel is changed by one tile alone, which keeps it within ε.
     """
-    attacked, works = scene.copy(), True
+    attacked = scene.copy()
+    works = True
 
     def work(tile: Tile) -> tuple[Tile, Perturbed]:
         mask = np.zeros(tile.cut(scene).shape[:2], bool)
@@ -47,5 +48,6 @@ def perturb_scene(
 
 
 def _core(tile: Tile) -> tuple[slice, slice]:
-    (left, top, _, _), core = tile.window, tile.core
+    (left, top, _, _) = tile.window
+    core = tile.core
     return slice(core[1] - top, core[3] - top), slice(core[0] - left, core[2] - left)

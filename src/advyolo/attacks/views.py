@@ -55,7 +55,8 @@ class Illuminate:
     amount: float = 0.3
 
     def __call__(self, batch: Batch) -> Batch:
-        gain, offset = _per_image(batch, 1 - self.amount, 1 + self.amount), _per_image(batch, -1, 1) * self.amount * 64
+        gain = _per_image(batch, 1 - self.amount, 1 + self.amount)
+        offset = _per_image(batch, -1, 1) * self.amount * 64
         return batch.showing((batch.images * gain + offset).clamp(0, 255))
 
 
@@ -101,7 +102,8 @@ class InputDiversity:
     probability: float = 0.7
 
     def __call__(self, batch: Batch) -> Batch:
-        size, matrices = np.array(size_of_batch(batch.images)), []
+        size = np.array(size_of_batch(batch.images))
+        matrices = []
         for rng in batch.rngs:
             share = rng.uniform(1, self.scale) / self.scale if rng.random() < self.probability else 1.0
             matrices.append(_shrunk(np.full(2, share), size, rng))

@@ -51,7 +51,8 @@ def sampled(images: Tensor, matrices: list[Array], size: Size, mirror: bool = Fa
 def _sampled_quickly(images: Tensor, matrices: list[Array], size: Size, mirror: bool = False) -> Tensor:
     if images.device.type != "cpu":
         return sampled(images, matrices, size, mirror)
-    planes, border = images.permute(0, 2, 3, 1).contiguous(), cv2.BORDER_REFLECT if mirror else cv2.BORDER_CONSTANT
+    planes = images.permute(0, 2, 3, 1).contiguous()
+    border = cv2.BORDER_REFLECT if mirror else cv2.BORDER_CONSTANT
     result = planes.new_empty(len(planes), *size[::-1], 3)
     for plane, matrix, target in zip(planes.detach().numpy(), matrices, result.numpy(), strict=True):
         # OpenCV counts from the centre of the first pixel, and we from its corner.

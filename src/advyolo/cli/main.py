@@ -14,17 +14,23 @@ from advyolo.cli.arguments import parser
 from advyolo.core.errors import InputError
 from advyolo.core.process import is_leader, tune_process
 
-DONE, MISSED, BAD_INPUT, CRASHED, INTERRUPTED = 0, 1, 2, 70, 130
+DONE = 0
+MISSED = 1
+BAD_INPUT = 2
+CRASHED = 70
+INTERRUPTED = 130
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # not every console can show ε, or a user's names
     arguments = vars(parser().parse_args(argv))
-    command, as_json = arguments.pop("command"), arguments.pop("json", False)
+    command = arguments.pop("command")
+    as_json = arguments.pop("json", False)
     if argv is None:
         tune_process()
-    notices, log = logging.StreamHandler(), logging.getLogger("advyolo")
+    notices = logging.StreamHandler()
+    log = logging.getLogger("advyolo")
     log.addHandler(notices)
     log.setLevel(logging.INFO)
     try:

@@ -9,7 +9,10 @@ from typing import Any, Unpack
 from torch.nn import Module
 
 from advyolo.attacks.parts import Attack
-from advyolo.commands.calling import command, several
+from advyolo.auditing.plan import Plan, SourceGroup, base_of, teams
+from advyolo.auditing.running import run_audit
+from advyolo.auditing.supplied import measured
+from advyolo.commands.calling import as_list, command
 from advyolo.commands.named import Named, attacks_in, conditions_in, defences_in
 from advyolo.commands.spelling import invocation
 from advyolo.conditions.condition import conditions_of
@@ -22,9 +25,6 @@ from advyolo.engine.experiment import Experiment
 from advyolo.engine.setup import Options, Setup
 from advyolo.metrics.outcomes import CONFIDENCE
 from advyolo.networks import checkpoints
-from advyolo.protocols.audit.plan import Plan, Team, base_of, teams
-from advyolo.protocols.audit.running import run_audit
-from advyolo.protocols.audit.supplied import measured
 from advyolo.reports.audit_page import write_audit_report
 from advyolo.results.audit_result import AuditResult, Invocation
 
@@ -64,22 +64,23 @@ def audit(
     `missed` says why the thresholds, if any were set, are not met against the attacker who `knows` that much.
     """
     given = dict(locals())
-    require(several(target), "give at least one --target")
-    require(conditions or not several(condition), "--condition and --no-conditions contradict each other")
+    require(as_list(target), "give at least one --target")
+    require(conditions or not as_list(condition), "--condition and --no-conditions contradict each other")
     plan = replace(
-        Plan.of(attacks_in(attack), several(eps), steps, white_box, full),
+        Plan.of(attacks_in(attack), as_list(eps), steps, white_box, full),
         conditions=conditions_of(conditions_in(condition) or list(KINDS) * conditions),
         detections=Path(detections) if detections else None,
         **{name: given[name] for name in ("knows", "seed", "region", "max_asr", "min_map", "max_condition_asr")},
     )
-    bases = [*map(base_of, several(base))]
+    bases = [*map(base_of, as_list(base))]
     spellings = [name for each in bases for name in checkpoints.classes_in(each)]
-    trains = bool(plan.attacks and (bases or not several(source)))
-    setup = Setup.open(data, options, several(target), several(source), defences_in(defence), trains, spellings)
+    trains = bool(plan.attacks and (bases or not as_list(source)))
+    setup = Setup.open(data, options, as_list(target), as_list(source), defences_in(defence), trains, spellings)
     if plan.detections:
         exports.check_folder(plan.detections, setup.dataset, Path(out))
-    plan = replace(plan, elsewhere=tuple(measured(folder, setup) for folder in several(images_from)))
-    attackers, said = teams(setup, plan, bases, source_minutes), invocation(audit, given, setup)
+    plan = replace(plan, elsewhere=tuple(measured(folder, setup) for folder in as_list(images_from)))
+    attackers = teams(setup, plan, bases, source_minutes)
+    said = invocation(audit, given, setup)
     return write_audit(setup, plan, attackers, Path(out), said, confidence=confidence, keep_images=keep_images)
 
 
@@ -90,7 +91,7 @@ def claimed(setup: Setup) -> dict[str, Any]:
 
 
 def write_audit(
-    setup: Setup, plan: Plan, attackers: Sequence[Team], folder: Path, said: Invocation, **how: Any
+    setup: Setup, plan: Plan, attackers: Sequence[SourceGroup], folder: Path, said: Invocation, **how: Any
 ) -> AuditResult:
     with Experiment.open(setup, folder, claimed(setup), **how) as experiment:
         return run_audit(experiment, plan, attackers, said, partial(_publish, folder)).at(folder)

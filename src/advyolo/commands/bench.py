@@ -8,7 +8,7 @@ import torch
 
 from advyolo.attacks.auto import AUTO, WHITE_BOX
 from advyolo.attacks.presets import preset
-from advyolo.commands.calling import command, several
+from advyolo.commands.calling import as_list, command
 from advyolo.core.errors import require
 from advyolo.core.files import PathLike, write_json
 from advyolo.detectors.handles import ModelLike
@@ -16,8 +16,8 @@ from advyolo.engine.cells import Cell
 from advyolo.engine.experiment import Experiment
 from advyolo.engine.setup import Options, Setup, header
 from advyolo.networks import checkpoints
-from advyolo.protocols.bench.race import race
-from advyolo.protocols.bench.step_times import time_steps
+from advyolo.paper.bench.race import race
+from advyolo.paper.bench.step_times import time_steps
 from advyolo.reports.bench_page import write_bench_report
 from advyolo.results.bench_result import BenchResult
 
@@ -38,10 +38,13 @@ def bench(
     **options: Unpack[Options],
 ) -> BenchResult:
     """Time an attack step against plain `loops` and, given targets, race `auto` against its rivals."""
-    require(budgets := sorted({preset(AUTO, each).eps for each in several(eps)}), "give at least one eps")
-    options["limit"], folder = options.get("limit") or DEFAULT_LIMIT, Path(out)
-    setup = Setup.open(data, options, several(target), [source])
-    (model,), targets, dataset = setup.sources, setup.targets, setup.dataset
+    require(budgets := sorted({preset(AUTO, each).eps for each in as_list(eps)}), "give at least one eps")
+    options["limit"] = options.get("limit") or DEFAULT_LIMIT
+    folder = Path(out)
+    setup = Setup.open(data, options, as_list(target), [source])
+    (model,) = setup.sources
+    targets = setup.targets
+    dataset = setup.dataset
     require(dataset.labelled, f"{dataset.path}: a benchmark needs labels")
     setup.check(Cell(AUTO, (model,), seed))
     network = checkpoints.load(checkpoints.stored(source)).network if loops else None

@@ -19,9 +19,11 @@ R = TypeVar("R")
 def command(function: Callable[P, R]) -> Callable[P, R]:
     @functools.wraps(function)
     def checked(*arguments: P.args, **keywords: P.kwargs) -> R:
-        given, hints = inspect.signature(function).bind(*arguments, **keywords).arguments, get_type_hints(function)
+        given = inspect.signature(function).bind(*arguments, **keywords).arguments
+        hints = get_type_hints(function)
         if "options" in hints:
-            given, hints = given | given.pop("options", {}), hints | get_type_hints(get_args(hints["options"])[0])
+            given = given | given.pop("options", {})
+            hints = hints | get_type_hints(get_args(hints["options"])[0])
             given.pop("options", None)
         if strays := sorted(given.keys() - hints.keys()):
             raise TypeError(f"unexpected keyword argument {strays[0]!r}")
@@ -37,7 +39,7 @@ def command(function: Callable[P, R]) -> Callable[P, R]:
     return checked
 
 
-def several(value: Any) -> list[Any]:
+def as_list(value: Any) -> list[Any]:
     """None, one value or many, as a list."""
     return [] if value is None else list(value) if isinstance(value, list | tuple) else [value]
 

@@ -14,18 +14,19 @@ from advyolo.core.errors import require
 from advyolo.core.files import PathLike
 from advyolo.datasets.dataset import Dataset
 from advyolo.datasets.framing import Framing
-from advyolo.datasets.images import write_png
-from advyolo.datasets.keywords import DataOptions, data_source
+from advyolo.datasets.images.image_file import write_png
+from advyolo.datasets.keywords import DataOptions, dataset_reader
 from advyolo.results.summaries import DataSummary
 
-_DRAWN, _DRAWN_SIDE = 6, 1600
+_DRAWN = 6
+_DRAWN_SIDE = 1600
 _COLOURS = {OBJECT: (0, 255, 80), DIFFICULT: (255, 200, 0), CROWD: (255, 60, 200)}
 
 
 @command
 def data(data: PathLike, *, draw: PathLike | None = None, **options: Unpack[DataOptions]) -> DataSummary:
     """Say what is read from a dataset, and what is skipped and why. `draw` is a new folder for a few previews."""
-    source = replace(data_source(data, options), verify=True)
+    source = replace(dataset_reader(data, options), verify=True)
     dataset = source.open(options.get("split") or "all", options.get("limit"))
     source.class_map.check_used(dataset.spellings)
     kinds = Counter(kind for sample in dataset.samples for kind in sample.boxes.kinds.tolist())
@@ -45,14 +46,16 @@ def data(data: PathLike, *, draw: PathLike | None = None, **options: Unpack[Data
 
 
 def _draw(dataset: Dataset, folder: Path) -> list[str]:
-    framing, samples = Framing(_DRAWN_SIDE), dataset.samples[:: -(-len(dataset) // _DRAWN)]
+    framing = Framing(_DRAWN_SIDE)
+    samples = dataset.samples[:: -(-len(dataset) // _DRAWN)]
     paths = [folder / f"{sample.id}.png" for sample in samples]
     require(
         not folder.exists() or (folder.is_dir() and not any(folder.iterdir())),
         f"{folder}: is not a new or empty folder",
     )
     for sample, path in zip(samples, paths, strict=True):
-        pixels, boxes = np.ascontiguousarray(framing.pixels(sample)), framing.boxes(sample)
+        pixels = np.ascontiguousarray(framing.pixels(sample))
+        boxes = framing.boxes(sample)
         for points, label, kind in zip(boxes.polygons.round().astype(np.int32), boxes.labels, boxes.kinds, strict=True):
             cv2.polylines(pixels, [points], True, _COLOURS[kind], 1, cv2.LINE_AA)
             if len(boxes) <= 100:  # names would bury a dense scene

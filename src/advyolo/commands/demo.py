@@ -9,14 +9,15 @@ from advyolo.core.files import PathLike, cache_folder
 from advyolo.core.progress import log
 from advyolo.core.runtime import in_lanes, pick_device
 from advyolo.datasets import generated
-from advyolo.datasets.reading import DataSource
-from advyolo.engine.output import check_ours
+from advyolo.datasets.reading import DatasetReader
+from advyolo.engine.store.journal import check_ours
 from advyolo.results.audit_result import AuditResult
 from advyolo.training.job import Training
 from advyolo.training.trainer import Budget, Recipe
 
 _LANES = (("advyolo-cf-n",), ("yolov8n", "yolov5nu"))  # the source takes as long to train as both targets
-_EPOCHS, _BATCH = 1.3, 24
+_EPOCHS = 1.3
+_BATCH = 24
 _IMAGES = 32
 
 
@@ -42,12 +43,13 @@ def demo(*, out: PathLike = "advyolo-demo", device: str | None = None, seed: int
 @command
 def demo_files(device: str | None = None, seed: int = 0) -> tuple[Path, Path, list[Path]]:
     """The scenes, the source and the targets, from the cache where they are there."""
-    data, where = generated.generated(cache_folder() / "data"), pick_device(device)
-    taught = DataSource(data).open("train")
+    data = generated.generated(cache_folder() / "data")
+    where = pick_device(device)
+    train_set = DatasetReader(data).open("train")
     recipe = Recipe(Budget(_EPOCHS), generated.SIDE, seed, _BATCH)
-    lanes = [[Training(name, taught, recipe) for name in names] for names in _LANES]
+    lanes = [[Training(name, train_set, recipe) for name in names] for names in _LANES]
     if not all(training.cached_path.exists() for lane in lanes for training in lane):
-        log.info("training three small detectors on %d generated scenes; about two minutes", len(taught))
+        log.info("training three small detectors on %d generated scenes; about two minutes", len(train_set))
     list(in_lanes(lambda lane: [training.run(training.cached_path, where) for training in lane], lanes, len(lanes)))
     source, *targets = (training.cached_path for lane in lanes for training in lane)
     return data, source, targets

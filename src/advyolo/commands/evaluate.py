@@ -5,17 +5,17 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Unpack
 
-from advyolo.commands.calling import command, several
+from advyolo.commands.calling import as_list, command
 from advyolo.commands.named import Named, defences_in
 from advyolo.core.errors import require
 from advyolo.core.files import PathLike, existing
 from advyolo.datasets.predictions import read_results, spellings_in
 from advyolo.detectors.handles import ModelLike
 from advyolo.engine import exports
-from advyolo.engine.derived import CLEAN
 from advyolo.engine.experiment import Experiment
 from advyolo.engine.scoring import score
 from advyolo.engine.setup import Options, Setup
+from advyolo.engine.variants import CLEAN
 from advyolo.metrics.outcomes import CONFIDENCE, check_confidence
 from advyolo.results.summaries import Evaluation
 
@@ -31,10 +31,11 @@ def evaluate(
     **options: Unpack[Options],
 ) -> Evaluation:
     """Score targets on a dataset, clean or attacked. A target may also be a COCO results file (`.json`)."""
-    require(given := several(target), "give at least one --target")
+    require(given := as_list(target), "give at least one --target")
     check_confidence(confidence)
     listed = [item for item in given if str(item).lower().endswith(".json")]
-    files, models = list(map(existing, listed)), [item for item in given if item not in listed]
+    files = list(map(existing, listed))
+    models = [item for item in given if item not in listed]
     spellings = [name for file in files for name in spellings_in(file)]
     setup = Setup.open(data, options, models, defences=defences_in(defence), spellings=spellings)
     dataset = setup.dataset

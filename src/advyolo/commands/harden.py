@@ -9,8 +9,9 @@ from typing import Unpack
 
 from torch.nn import Module
 
+from advyolo.auditing.plan import Plan, base_of, teams
 from advyolo.commands.audit import audit, claimed, write_audit
-from advyolo.commands.calling import command, several
+from advyolo.commands.calling import as_list, command
 from advyolo.commands.spelling import invocation
 from advyolo.conditions.condition import conditions_of
 from advyolo.conditions.natural import KINDS
@@ -19,10 +20,9 @@ from advyolo.core.files import PathLike
 from advyolo.core.process import alone, is_leader
 from advyolo.datasets.keywords import DataOptions
 from advyolo.detectors.handles import Model, ModelLike, open_models
-from advyolo.engine.output import check_claim
 from advyolo.engine.setup import Setup
+from advyolo.engine.store.journal import check_claim
 from advyolo.networks import checkpoints
-from advyolo.protocols.audit.plan import Plan, base_of, teams
 from advyolo.results.audit_result import Hardened, worst_cell
 from advyolo.results.summaries import Trained
 from advyolo.training.hardening import RATE, Hardener
@@ -52,7 +52,9 @@ def harden(
     **options: Unpack[DataOptions],
 ) -> Trained:
     """Fine-tune a checkpoint against attacks, then audit it beside the original in the folder `OUT-audit`."""
-    original, hardened, hardener = checkpoints.stored(model), Path(out), Hardener(eps)
+    original = checkpoints.stored(model)
+    hardened = Path(out)
+    hardener = Hardener(eps)
     require(hardener.attack.eps > 0, "--eps must be above 0")
     folder = hardened.with_name(f"{hardened.stem}-audit")
     budget = Budget(epochs, DEFAULT_MINUTES if minutes is None and epochs is None else minutes)
@@ -62,12 +64,12 @@ def harden(
         seed=seed,
         conditions=conditions_of(list(KINDS) * conditions),
     )
-    setup = Setup.open(data, {**options, "device": device, "tile": tile}, [original], several(source), training=True)
-    if setup.taught is None:
+    setup = Setup.open(data, {**options, "device": device, "tile": tile}, [original], as_list(source), training=True)
+    if setup.train_set is None:
         raise InputError(f"{data}: needs labelled images to train on, and others to score on")
-    attackers = teams(setup, plan, [*map(base_of, several(base))], None)
+    attackers = teams(setup, plan, [*map(base_of, as_list(base))], None)
     check_claim(folder, claimed(setup))
-    training = Training(original, setup.taught, recipe, (), tile, hardener, setup.origin.class_map)
+    training = Training(original, setup.train_set, recipe, (), tile, hardener, setup.origin.class_map)
     record = training.run(hardened, setup.workers.device)
     effort = Trained(out=str(out), **{key: record[key] for key in ("seconds", "epochs", "steps")})
     if not is_leader():

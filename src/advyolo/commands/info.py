@@ -10,7 +10,7 @@ from advyolo.core.errors import require
 from advyolo.core.runtime import pick_device
 from advyolo.detectors.base import Detector
 from advyolo.detectors.handles import ModelLike, open_models
-from advyolo.detectors.yolo_detector import YoloDetector
+from advyolo.detectors.yolo.detector import YoloDetector
 from advyolo.networks import building, checkpoints
 from advyolo.networks.size import size_of_network
 from advyolo.results.summaries import ModelInfo
@@ -21,7 +21,9 @@ def info(model: ModelLike, *, classes: int | None = None, imgsz: int | None = No
     """The size of a model given by name (with `classes` classes, by default 10), as a file, or loaded."""
     require(imgsz is None or (imgsz >= 32 and imgsz % 32 == 0), "--imgsz should be a multiple of 32")
     if building.is_name(model):
-        count, name, imgsz = 10 if classes is None else classes, building.canonical(str(model)), imgsz or 640
+        count = 10 if classes is None else classes
+        name = building.canonical(str(model))
+        imgsz = imgsz or 640
         require(0 < count <= limits.CLASSES, f"--classes should be from 1 to {limits.CLASSES}")
         network = building.build(name, [str(index) for index in range(count)])
         return ModelInfo(model=name, classes=count, imgsz=imgsz, **size_of_network(network, imgsz))

@@ -5,7 +5,7 @@ from typing import Any
 
 from advyolo.attacks.parts import Attack
 from advyolo.attacks.presets import preset_names
-from advyolo.commands.calling import several
+from advyolo.commands.calling import as_list
 from advyolo.conditions.natural import KINDS as CONDITIONS
 from advyolo.core.errors import require
 from advyolo.core.plugins import resolved
@@ -15,7 +15,7 @@ Named = str | Callable[..., Any]
 
 
 def attacks_in(given: Any) -> list[str | Attack]:
-    found = [resolved("attack", each, preset_names()) for each in several(given)]
+    found = [resolved("attack", each, preset_names()) for each in as_list(given)]
     require(all(isinstance(each, str | Attack) for each in found), "--attack should name an advyolo.Attack")
     return found
 
@@ -29,6 +29,6 @@ def defences_in(given: Any) -> list[Named]:
 
 
 def _callables(kind: str, given: Any, ours: list[str]) -> list[Named]:
-    found = [resolved(kind, each, ours) for each in several(given)]
+    found = [resolved(kind, each, ours) for each in as_list(given)]
     require(all(isinstance(each, str) or callable(each) for each in found), f"--{kind} should name a callable")
     return found

@@ -9,7 +9,7 @@ import torch
 from advyolo.attacks import loop
 from advyolo.attacks.parts import Attack
 from advyolo.attacks.presets import preset
-from advyolo.commands.calling import command, several
+from advyolo.commands.calling import as_list, command
 from advyolo.core.boxes import Array, Boxes, overlaps
 from advyolo.core.classes import ClassMap
 from advyolo.core.errors import InputError, require
@@ -18,7 +18,7 @@ from advyolo.core.regions import region_mask
 from advyolo.core.runtime import in_lanes, lane_count
 from advyolo.detectors.handles import ModelLike, open_models
 from advyolo.engine.cells import Cell
-from advyolo.engine.workers import Workers
+from advyolo.engine.compute.workers import Workers
 from advyolo.metrics.outcomes import CONFIDENCE
 
 
@@ -42,13 +42,13 @@ def perturb(
     of 255. Each image's `boxes` are corners [N, 4] in its pixels, or [N, 5] with a class that indexes `names` (the
     first model's by default). Without them, the model's own detections are attacked.
     """
-    workers, listed = Workers({"device": device}), isinstance(images, list | tuple)
-    require(models := open_models(several(model), workers.device, ClassMap()), "give at least one model")
-    cell, names = (
-        Cell(preset(attack, eps, steps), tuple(models), seed, region),
-        names or models[0].classes(workers.device),
-    )
-    members, link = cell.members(names, workers.device, workers.dtype), models[0].link(names, workers.device)
+    workers = Workers({"device": device})
+    listed = isinstance(images, list | tuple)
+    require(models := open_models(as_list(model), workers.device, ClassMap()), "give at least one model")
+    cell = Cell(preset(attack, eps, steps), tuple(models), seed, region)
+    names = names or models[0].classes(workers.device)
+    members = cell.members(names, workers.device, workers.dtype)
+    link = models[0].link(names, workers.device)
     single = not listed and np.ndim(images) != 4
     originals, given = ([images], [boxes]) if single else (images, [None] * len(images) if boxes is None else boxes)
     require(hasattr(given, "__len__") and len(given) == len(originals), "give one set of boxes for each image")

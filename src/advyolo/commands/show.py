@@ -12,10 +12,14 @@ from advyolo.core.errors import require
 from advyolo.core.pixels import fitted, size_of
 from advyolo.core.runtime import pick_device
 from advyolo.detectors.handles import ModelLike, open_models
-from advyolo.metrics.outcomes import CONFIDENCE, FATES, fates
+from advyolo.metrics.outcomes import CONFIDENCE, OBJECT_OUTCOMES, object_outcomes
 
-_COLOURS = dict(zip(FATES, ("#2bff88", "#ff9a1f", "#35d0ff", "#fff200", "#ff3dbb"), strict=True))  # the report's
-_SIDE, _MARGIN, _FONT = 640, 26, 13
+_COLOURS = dict(
+    zip(OBJECT_OUTCOMES, ("#2bff88", "#ff9a1f", "#35d0ff", "#fff200", "#ff3dbb"), strict=True)
+)  # the report's
+_SIDE = 640
+_MARGIN = 26
+_FONT = 13
 
 
 @command
@@ -23,16 +27,19 @@ def show(
     model: ModelLike, clean: Any, attacked: Any, *, confidence: float = CONFIDENCE, device: str | None = None
 ) -> Image.Image:
     """Both images side by side, each with the model's boxes, judged against what it finds in the clean one."""
-    images, where = [as_pixels(clean), as_pixels(attacked)], pick_device(device)
+    images = [as_pixels(clean), as_pixels(attacked)]
+    where = pick_device(device)
     require(images[0].shape == images[1].shape, "the two images should be of one size")
     detector = open_models([model], where, ClassMap())[0].load(where)
-    found, (width, height) = detector.predict(images), fitted(size_of(images[0]), _SIDE)
+    found = detector.predict(images)
+    (width, height) = fitted(size_of(images[0]), _SIDE)
     truth = found[0][found[0].scores >= confidence]
     sheet = Image.new("RGB", (2 * max(width, _SIDE * 3 // 4) + 8, height + _MARGIN), "#222")
     pen = ImageDraw.Draw(sheet)
     for left, title, pixels, boxes in zip((0, sheet.width // 2 + 4), ("clean", "attacked"), images, found, strict=True):
         sheet.paste(Image.fromarray(pixels).resize((width, height)), (left, _MARGIN))
-        judged, at = fates(boxes, truth, confidence, detector.oriented), left + 60.0
+        judged = object_outcomes(boxes, truth, confidence, detector.oriented)
+        at = left + 60.0
         pen.text((left + 2, 5), title, "white", font_size=_FONT)
         for fate, colour in _COLOURS.items():
             group = judged.missed if fate == "missed" else judged.detections[judged.outcomes == fate]

@@ -5,9 +5,9 @@ import os
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
-from advyolo.commands.calling import several
+from advyolo.commands.calling import as_list
 from advyolo.datasets.keywords import DataOptions
-from advyolo.detectors.yolo_detector import YoloDetector
+from advyolo.detectors.yolo.detector import YoloDetector
 from advyolo.engine.setup import Setup
 from advyolo.results.audit_result import Invocation
 
@@ -18,7 +18,7 @@ def invocation(audit: Callable[..., Any], arguments: dict[str, Any], setup: Setu
     given = {name: value for name, value in arguments.items() if name != "options"} | arguments["options"]
     given = {name: value for name, value in given.items() if value is not None and value != defaults.get(name)}
     given["out"] = given.pop("out")
-    files = {os.path.abspath(each): os.fspath(each) for each in several(given["target"]) if _is_text(each)}  # noqa: PTH100
+    files = {os.path.abspath(each): os.fspath(each) for each in as_list(given["target"]) if _is_text(each)}  # noqa: PTH100
     trainable = {
         model.name: files[where]
         for model in setup.targets
@@ -40,9 +40,9 @@ def _words(arguments: dict[str, Any]) -> Iterator[str]:
             continue
         if isinstance(value, Mapping):
             value = [f"{old}={new or ''}" for old, new in value.items()]
-        elif name in ("eps", "bands") and several(value):
-            value = ",".join(f"{number:g}" for number in several(value))
-        for each in several(value):
+        elif name in ("eps", "bands") and as_list(value):
+            value = ",".join(f"{number:g}" for number in as_list(value))
+        for each in as_list(value):
             yield from (f"--{flag}", str(each) if _is_text(each) or isinstance(each, int | float) else "IN-PYTHON")
 
 

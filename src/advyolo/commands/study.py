@@ -5,15 +5,15 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, Unpack
 
-from advyolo.commands.calling import command, several
+from advyolo.commands.calling import as_list, command
 from advyolo.core.errors import require
 from advyolo.core.files import PathLike, write_json
-from advyolo.engine.output import check_ours, claim
+from advyolo.engine.compute.workers import ComputeOptions, Workers
 from advyolo.engine.setup import header
-from advyolo.engine.workers import ComputeOptions, Workers
-from advyolo.protocols.study.dry_run import plan
-from advyolo.protocols.study.grid import Grid
-from advyolo.protocols.study.spec import Spec, read_spec
+from advyolo.engine.store.journal import check_ours, claim
+from advyolo.paper.study.dry_run import plan
+from advyolo.paper.study.grid import Grid
+from advyolo.paper.study.spec import Spec, read_spec
 from advyolo.reports.study_page import write_study_report
 from advyolo.results.study_result import DryRun, StudyResult
 
@@ -34,7 +34,9 @@ def study(
 
     `data` says where the spec's datasets lie: `NAME=PATH`, or a path if it has only one.
     """
-    wanted, folder, workers = _with_data(read_spec(spec), several(data)), Path(out), Workers(options)
+    wanted = _with_data(read_spec(spec), as_list(data))
+    folder = Path(out)
+    workers = Workers(options)
     wanted = wanted if limit is None else replace(wanted, limit=limit)
     check_ours(folder)
     grids = [Grid(wanted, name, folder, workers) for name in wanted.datasets]
@@ -61,6 +63,7 @@ def _with_data(spec: Spec, places: list[Any]) -> Spec:
         name, _, path = place.partition("=")
         if name not in datasets or not path:
             require(len(datasets) == 1, f"--data {place}: expected NAME=PATH, with a NAME of {', '.join(datasets)}")
-            name, path = next(iter(datasets)), place
+            name = next(iter(datasets))
+            path = place
         datasets[name] = replace(datasets[name][0], data=path), datasets[name][1]
     return replace(spec, datasets=datasets)

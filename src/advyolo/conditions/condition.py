@@ -52,10 +52,8 @@ class Condition:
         ):
             return None
         image = image.clip(0, 255).round().astype(np.uint8).transpose(1, 2, 0).repeat(3 // len(image), 2)
-        boxes, expected = (
-            np.asarray(returned.boxes).reshape(-1, 4),
-            objects.resized(size_of(pixels), size_of(image)).xyxy,
-        )
+        boxes = np.asarray(returned.boxes).reshape(-1, 4)
+        expected = objects.resized(size_of(pixels), size_of(image)).xyxy
         kept = boxes.shape == expected.shape and any(
             np.allclose(boxes, each, atol=1.5) for each in (expected, objects.xyxy)
         )

@@ -26,7 +26,8 @@ def haze(pixels: Array, transmission: float, _: np.random.Generator) -> Array:
 def cloud(pixels: Array, opacity: float, rng: np.random.Generator) -> Array:
     """A white veil of fractal thickness, with this mean opacity."""
     width, height = size_of(pixels)
-    coarse, cells = (-(-width // 8), -(-height // 8)), np.ceil(np.array([height, width]) / _CLOUD_SIDE).astype(int)
+    coarse = (-(-width // 8), -(-height // 8))
+    cells = np.ceil(np.array([height, width]) / _CLOUD_SIDE).astype(int)
     field = sum(
         cv2.resize(rng.standard_normal(cells * 2**octave + 1, np.float32), coarse, interpolation=cv2.INTER_CUBIC)
         / 2**octave
@@ -35,10 +36,8 @@ def cloud(pixels: Array, opacity: float, rng: np.random.Generator) -> Array:
     thickness = np.exp(0.6 * (field - np.mean(field)) / max(np.std(field), 1e-6))
     depths = np.linspace(0, 3, 61)  # optical depth, sought so that the mean opacity is the one asked for
     depth = np.interp(opacity, [1 - np.exp(-each * thickness).mean() for each in depths], depths)
-    veil, result = (
-        resize((255 - 255 * np.exp(-depth * thickness)).round().astype(np.uint8), (width, height)),
-        pixels.copy(),
-    )
+    veil = resize((255 - 255 * np.exp(-depth * thickness)).round().astype(np.uint8), (width, height))
+    result = pixels.copy()
     for rows in _strips(pixels):
         share = veil[rows].astype(np.float32) / 255
         cv2.blendLinear(pixels[rows], np.full_like(pixels[rows], _CLOUD_WHITE), 1 - share, share, result[rows])
@@ -57,7 +56,8 @@ def resolution(pixels: Array, factor: float, _: np.random.Generator) -> Array:
 
 def low_light(pixels: Array, stops: float, rng: np.random.Generator) -> Array:
     """Fewer photons, with the shot noise and the read noise that the image does not already hold."""
-    light, result = 2.0**-stops, np.empty_like(pixels)
+    light = 2.0**-stops
+    result = np.empty_like(pixels)
     electrons = (_FULL_WELL * light * (np.arange(256) / 255) ** _GAMMA).astype(np.float32)
     spread = np.sqrt(electrons * (1 - light) + _READ_NOISE**2 * (1 - light**2), dtype=np.float32)
     for rows in _strips(pixels):

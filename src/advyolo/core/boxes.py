@@ -14,7 +14,9 @@ Array = NDArray[Any]
 Size = tuple[int, int]  # width, height
 Window = tuple[int, int, int, int]  # left, top, right, bottom
 
-OBJECT, DIFFICULT, CROWD = 0, 1, 2
+OBJECT = 0
+DIFFICULT = 1
+CROWD = 2
 ANY_CLASS = -1
 SIZES = {"all": (0, 1e12), "small": (0, 32**2), "medium": (32**2, 96**2), "large": (96**2, 1e12)}  # COCO's
 
@@ -105,7 +107,8 @@ class Boxes:
     def transformed(self, matrix: ArrayLike) -> "Boxes":
         """Under a 2×3 affine map."""
         affine = np.asarray(matrix, np.float32)
-        linear, shift = affine[:2, :2].T, affine[:2, 2]
+        linear = affine[:2, :2].T
+        shift = affine[:2, 2]
         corners = None if self.corners is None else self.corners @ linear + shift
         stays_upright = np.count_nonzero(linear) <= 2
         outline = corners_of(self.xyxy) @ linear + shift if corners is None or stays_upright else corners
@@ -161,7 +164,8 @@ def union_area(xyxy: Array) -> float:
 
 def intersections(first: Boxes, second: Boxes) -> Array:
     """Areas shared by each pair of upright boxes."""
-    a, b = first.xyxy[:, None], second.xyxy[None]
+    a = first.xyxy[:, None]
+    b = second.xyxy[None]
     width = np.minimum(a[..., 2], b[..., 2]) - np.maximum(a[..., 0], b[..., 0])
     height = np.minimum(a[..., 3], b[..., 3]) - np.maximum(a[..., 1], b[..., 1])
     return width.clip(0) * height.clip(0)
@@ -170,12 +174,16 @@ def intersections(first: Boxes, second: Boxes) -> Array:
 def overlaps(found: Boxes, truth: Boxes, oriented: bool = False) -> Array:
     """IoU of each pair; against a crowd region, the share of the found box that lies inside it."""
     if oriented:
-        first, second = quads.convex(found.polygons), quads.convex(truth.polygons)
-        found_areas, truth_areas = quads.areas(first), quads.areas(second)
+        first = quads.convex(found.polygons)
+        second = quads.convex(truth.polygons)
+        found_areas = quads.areas(first)
+        truth_areas = quads.areas(second)
         shared = intersections(replace(found, xyxy=hull(found.polygons)), replace(truth, xyxy=hull(truth.polygons)))
         rows, columns = shared.nonzero()
         shared[rows, columns] = quads.shared_areas(first, second, rows, columns)
     else:
-        shared, found_areas, truth_areas = intersections(found, truth), found.areas, truth.areas
+        shared = intersections(found, truth)
+        found_areas = found.areas
+        truth_areas = truth.areas
     union = np.where(truth.kinds == CROWD, found_areas[:, None], found_areas[:, None] + truth_areas - shared)
     return shared / union.clip(1e-9)

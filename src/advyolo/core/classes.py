@@ -28,7 +28,8 @@ def plain(name: str) -> str:
 
 
 def _kept(match: re.Match[str]) -> str:
-    before, after = match.string[max(0, match.start() - 1) : match.start()], match.string[match.end() : match.end() + 1]
+    before = match.string[max(0, match.start() - 1) : match.start()]
+    after = match.string[match.end() : match.end() + 1]
     in_number = after.isdigit() and (before.isdigit() or (not before and match[0] in "-."))
     return (match[0].strip(" _-") or "-") if in_number else ""
 
@@ -113,6 +114,8 @@ class ClassLink:
     def pooled(self, logits: "Tensor") -> "Tensor":
         """Logits [..., C] in which the first class of each merged group has the group's best, and the others none."""
         for first, *others in self.merged:
-            best, logits = logits[..., [first, *others]].amax(-1), logits.clone()
-            logits[..., first], logits[..., others] = best, -30.0
+            best = logits[..., [first, *others]].amax(-1)
+            logits = logits.clone()
+            logits[..., first] = best
+            logits[..., others] = -30.0
         return logits

@@ -26,7 +26,8 @@ def cache_folder() -> Path:
 @contextmanager
 def private_settings(**environment: str) -> Iterator[None]:
     """While libraries are imported, point what they would write in the home folder at our cache."""
-    saved, folder = dict(os.environ), cache_folder() / "settings"
+    saved = dict(os.environ)
+    folder = cache_folder() / "settings"
     try:
         folder.mkdir(parents=True, exist_ok=True)
     except OSError:  # a read-only home is no reason to refuse an audit

@@ -53,7 +53,8 @@ def describe(part: Any, once: str = "") -> Any:
 
 @functools.cache
 def _code(package: str) -> str:
-    root, below = Path(__file__).parents[1], _PACKAGES[: _PACKAGES.index(package) + 1]
+    root = Path(__file__).parents[1]
+    below = _PACKAGES[: _PACKAGES.index(package) + 1]
     files = [file_digest(path) for name in below for path in sorted((root / name).rglob("*.py"))]
     installed = [each.version for name in _LIBRARIES for each in distributions(name=name)]
     return digest([files, installed])

@@ -155,7 +155,8 @@ class _UniqueKeys(yaml.BaseLoader):
 
 def _measure_yaml(path: Path, events: Iterator[Any]) -> None:
     """Count nodes as if every alias were written out, before anything is built."""
-    total, sizes = 0, {}
+    total = 0
+    sizes = {}
     opened: list[tuple[str | None, int]] = []
     for event in events:
         if isinstance(event, yaml.CollectionStartEvent):

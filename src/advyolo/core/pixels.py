@@ -33,7 +33,8 @@ def canvas(size: Size, stride: int) -> Size:
 
 def margins(size: Size, padded: Size) -> tuple[int, int, int, int]:
     """Left, right, top and bottom padding that centres an image."""
-    across, down = padded[0] - size[0], padded[1] - size[1]
+    across = padded[0] - size[0]
+    down = padded[1] - size[1]
     return across // 2, across - across // 2, down // 2, down - down // 2
 
 

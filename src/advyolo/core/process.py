@@ -13,7 +13,9 @@ def tune_process() -> None:
     os.environ.setdefault("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "8192")
     os.environ.setdefault("PILLOW_BLOCK_SIZE", "1024m")  # a scene in one block goes back to the system when closed
     if platform.libc_ver()[0] == "glibc":  # which would hand activations back, only to fault them in on the next step
-        trim_threshold, top_pad, mmap_threshold = -1, -2, -3
+        trim_threshold = -1
+        top_pad = -2
+        mmap_threshold = -3
         for option, size in ((mmap_threshold, 1 << 28), (trim_threshold, 1 << 30), (top_pad, 1 << 26)):
             ctypes.CDLL(None).mallopt(option, size)
 

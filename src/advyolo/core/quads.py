@@ -6,7 +6,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 _PAIRS_AT_ONCE = 1024  # so that the temporaries stay in the processor's cache
-_NEXT, _PREVIOUS = [1, 2, 3, 0], [3, 0, 1, 2]
+_NEXT = [1, 2, 3, 0]
+_PREVIOUS = [3, 0, 1, 2]
 
 
 def convex(points: NDArray[Any]) -> NDArray[Any]:
@@ -29,7 +30,9 @@ def shared_areas(first: NDArray[Any], second: NDArray[Any], rows: NDArray[Any], 
     pairs of edges, of the area between the two. This is continuous in the corners, where methods that look for the
     intersection's vertices, as OpenCV's does, fail on edges that nearly coincide.
     """
-    ours, theirs, shared = _edges(first), _edges(second), np.empty(len(rows))
+    ours = _edges(first)
+    theirs = _edges(second)
+    shared = np.empty(len(rows))
     for start in range(0, len(rows), _PAIRS_AT_ONCE):
         some = slice(start, start + _PAIRS_AT_ONCE)
         left, right, level, slope, sign = ours.take(rows[some], 2)[:, :, None]
@@ -46,7 +49,8 @@ def shared_areas(first: NDArray[Any], second: NDArray[Any], rows: NDArray[Any], 
 
 def _edges(quads: NDArray[Any]) -> NDArray[Any]:
     """[5, 4, N]: each edge's least and greatest x, its y at the least, its slope and its direction."""
-    (x, y), (next_x, next_y) = quads.T, quads[:, _NEXT].T
+    (x, y) = quads.T
+    (next_x, next_y) = quads[:, _NEXT].T
     run = next_x - x
     slope = (next_y - y) / np.where(run == 0, np.inf, run)
     return np.stack([np.minimum(x, next_x), np.maximum(x, next_x), np.where(run > 0, y, next_y), slope, np.sign(run)])

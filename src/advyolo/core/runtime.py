@@ -79,7 +79,8 @@ def in_lanes(work: Callable[[T], R], items: Iterable[T], lanes: int) -> Iterator
 @contextmanager
 def lane_pool(lanes: int, threads_each: int) -> Iterator[ThreadPoolExecutor]:
     """Leaving the block abandons what is still running."""
-    threads, abandoned = torch.get_num_threads(), threading.Event()
+    threads = torch.get_num_threads()
+    abandoned = threading.Event()
     pool = ThreadPoolExecutor(lanes, initializer=_enter_lane, initargs=(threads_each, abandoned))
     try:
         yield pool

@@ -51,14 +51,14 @@ def percent(value: float | None, interval: Sequence[float] | None = None, marked
     return Number(value, ".1%", interval, marked)
 
 
-Cell = str | int | float | Number | None
+Entry = str | int | float | Number | None
 
 
 @dataclass(frozen=True)
 class Table:
     title: str
     header: Sequence[str]
-    rows: Sequence[Sequence[Cell]]
+    rows: Sequence[Sequence[Entry]]
     note: str = ""
 
     def csv(self) -> str:
@@ -81,7 +81,7 @@ class Table:
         return "\n".join([*lines, f"% {_latex_cell(self.note)}", ""])
 
     def html(self) -> str:
-        def tagged(tag: str, cell: Cell, like: Cell) -> str:
+        def tagged(tag: str, cell: Entry, like: Entry) -> str:
             kind = "text" if isinstance(like, str) else "marked" if getattr(cell, "marked", False) else "number"
             spread = f" <small>{cell.spread}</small>" if isinstance(cell, Number) and cell.interval else ""
             return f'<{tag} class="{kind}">{html.escape(str(cell))}{spread}</{tag}>'
@@ -110,7 +110,7 @@ class Table:
         return "\n".join([head, "|" + " --- |" * len(self.header), *body, "", markdown_text(self.note)]).strip() + "\n"
 
 
-def csv_text(header: Sequence[str], rows: Iterable[Sequence[Cell]]) -> str:
+def csv_text(header: Sequence[str], rows: Iterable[Sequence[Entry]]) -> str:
     text = io.StringIO()
     csv.writer(text).writerows([_csv_cell(cell) for cell in row] for row in chain([header], rows))
     return text.getvalue()
@@ -120,12 +120,12 @@ def markdown_text(text: str) -> str:
     return re.sub(r"([\\`*_\[\]<>|~&#$@!])", r"\\\1", " ".join(text.split()))
 
 
-def _csv_cell(cell: Cell) -> object:
+def _csv_cell(cell: Entry) -> object:
     if isinstance(cell, Number):
         return cell.value
     # A spreadsheet would run these as formulas.
     return f"'{cell}" if isinstance(cell, str) and cell.lstrip().startswith(("=", "+", "-", "@")) else cell
 
 
-def _latex_cell(cell: Cell) -> str:
+def _latex_cell(cell: Entry) -> str:
     return "".join(_LATEX.get(character, character) for character in str(cell))

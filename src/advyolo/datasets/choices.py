@@ -5,9 +5,10 @@ from pathlib import Path
 
 from advyolo.core.errors import require, unknown
 from advyolo.core.parsing import located, number, split_row
-from advyolo.datasets.folders import folded
+from advyolo.datasets.discovery.folders import folded
 
-HIGH_BYTE, STRETCH = "high-byte", "stretch"
+HIGH_BYTE = "high-byte"
+STRETCH = "stretch"
 Levels = str | tuple[float, float]  # one of those two, or the values that become 0 and 255
 VALID = {
     "label_size": ("stated", "image"),
@@ -48,7 +49,8 @@ class Choices:
         """The label files that `labels` picks: it is a path, or the name of a file or folder, or a part of one."""
         if self.labels is None or not files:
             return files
-        text, place = folded(self.labels).replace("\\", "/").strip("/"), Path(self.labels).absolute()
+        text = folded(self.labels).replace("\\", "/").strip("/")
+        place = Path(self.labels).absolute()
         below = {file: f"/{folded(file.relative_to(root).as_posix())}/" for file in files}
         return (
             [file for file in files if file.absolute().is_relative_to(place)]

@@ -13,7 +13,7 @@ import numpy as np
 from advyolo.core.boxes import Boxes, size_ranges
 from advyolo.core.files import digest
 from advyolo.core.progress import track
-from advyolo.datasets.images import ImageFile
+from advyolo.datasets.images.image_file import ImageFile
 from advyolo.datasets.listing import Catalogue
 
 

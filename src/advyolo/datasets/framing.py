@@ -9,7 +9,7 @@ from cachetools import LRUCache, cached
 from advyolo.core.boxes import Array, Boxes, Size
 from advyolo.core.pixels import fitted, resize
 from advyolo.datasets.dataset import Dataset, Sample
-from advyolo.datasets.images import ImageFile
+from advyolo.datasets.images.image_file import ImageFile
 
 _LARGE = 3  # times the input size
 _SMALL_OBJECT = 16  # pixels, after shrinking

@@ -6,7 +6,7 @@ import cv2
 import numpy as np
 
 from advyolo.core.boxes import Array, Boxes, hull, intersections
-from advyolo.datasets.images import write_png
+from advyolo.datasets.images.image_file import write_png
 from advyolo.datasets.writing import write_description, write_labels
 
 SIDE = 192
@@ -33,9 +33,12 @@ def generated(parent: Path, train: int = 400, val: int = 40) -> Path:
 
 
 def scene(rng: np.random.Generator) -> tuple[Array, Boxes]:
-    canvas, placed = _ground(rng), Boxes.of()
+    canvas = _ground(rng)
+    placed = Boxes.of()
     for _ in range(0 if rng.random() < 0.08 else rng.integers(3, 8)):
-        label, radius, angle = rng.integers(len(NAMES)), rng.uniform(12, 22), rng.uniform(0, 2 * np.pi)
+        label = rng.integers(len(NAMES))
+        radius = rng.uniform(12, 22)
+        angle = rng.uniform(0, 2 * np.pi)
         centre = rng.uniform(radius, SIDE - radius, 2)
         turn = radius * np.array([[np.cos(angle), np.sin(angle)], [-np.sin(angle), np.cos(angle)]])
         body, detail = (outline @ turn + centre for outline in _outlines(NAMES[label]))
@@ -68,7 +71,8 @@ def _ground(rng: np.random.Generator) -> Array:
         (5, (0.04, 0.13), np.array([(165, 160, 155), (150, 118, 104)])),
     ):
         for _ in range(count):
-            centre, extent = rng.uniform(0, side, 2).tolist(), (rng.uniform(*sides, 2) * side).tolist()
+            centre = rng.uniform(0, side, 2).tolist()
+            extent = (rng.uniform(*sides, 2) * side).tolist()
             corners = cv2.boxPoints((centre, extent, rng.uniform(0, 180)))
             cv2.fillPoly(canvas, [corners.astype(np.int32)], (rng.choice(colours) + rng.uniform(-10, 10, 3)).tolist())
     start, end = rng.integers(0, side, 2).tolist()

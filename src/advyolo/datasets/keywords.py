@@ -7,7 +7,7 @@ from typing import Any, TypedDict
 from advyolo.core.classes import ClassMap, ClassMapLike
 from advyolo.core.files import PathLike
 from advyolo.datasets.choices import Choices
-from advyolo.datasets.reading import DataSource
+from advyolo.datasets.reading import DatasetReader
 
 
 class DataOptions(TypedDict, total=False):
@@ -26,10 +26,12 @@ class DataOptions(TypedDict, total=False):
     levels: str | Sequence[float] | None
 
 
-def data_source(data: PathLike, options: DataOptions) -> DataSource:
+def dataset_reader(data: PathLike, options: DataOptions) -> DatasetReader:
     class_map = ClassMap.parse(options.get("class_map"))
     given: Mapping[str, Any] = options
     names = (field.name for field in fields(Choices) if field.name != "images")
     texts: dict[str, Any] = {name: str(given[name]) for name in names if given.get(name) is not None}
-    format, images, bands = options.get("format"), options.get("images"), options.get("bands")
-    return DataSource(data, format, images, bands, class_map, choices=Choices(**texts))
+    format = options.get("format")
+    images = options.get("images")
+    bands = options.get("bands")
+    return DatasetReader(data, format, images, bands, class_map, choices=Choices(**texts))

@@ -8,7 +8,7 @@ import numpy as np
 from advyolo.core import limits
 from advyolo.core.boxes import ANY_CLASS, Boxes
 from advyolo.core.classes import ClassMap, distinct, plain
-from advyolo.datasets.images import ImageFile
+from advyolo.datasets.images.image_file import ImageFile
 from advyolo.datasets.listing import Label
 
 
@@ -21,7 +21,9 @@ class Labelling:
         limits.check("the list of classes", len(set(declared)), limits.CLASSES, "classes")
         self.names = list(distinct([*known, *map(class_map.rename, declared)]))
         self.outside: list[str] = []
-        self._declared, self._class_map, self._notes = len(self.names), class_map, notes
+        self._declared = len(self.names)
+        self._class_map = class_map
+        self._notes = notes
         self._by_plain = {plain(name): index for index, name in enumerate(self.names)}
         self._by_spelling: dict[str | None, int | None] = {None: ANY_CLASS}
         self._first_spellings: dict[str, str] = {}
@@ -38,7 +40,9 @@ class Labelling:
     def boxes(self, labels: list[Label], image: ImageFile) -> Boxes:
         limits.check(image.path, len(labels), limits.BOXES_PER_IMAGE, "boxes")
         width, height = image.size
-        clipped, indices, kept = [], [], []
+        clipped = []
+        indices = []
+        kept = []
         for label in labels:
             left, top, right, bottom = label.xyxy
             inside = max(left, 0), max(top, 0), min(right, width), min(bottom, height)

@@ -33,7 +33,8 @@ def upright(name: str | None, left: float, top: float, right: float, bottom: flo
 
 
 def polygon(name: str | None, points: Sequence[float], kind: int = OBJECT) -> Label:
-    xs, ys = points[0::2], points[1::2]
+    xs = points[0::2]
+    ys = points[1::2]
     return Label(name, (min(xs), min(ys), max(xs), max(ys)), kind, tuple(points) if len(points) == 8 else None)
 
 
@@ -41,7 +42,8 @@ def rotated(name: str, x: float, y: float, width: float, height: float, angle: f
     """A box turned about its centre, clockwise on the screen, in radians."""
     if width < 0 or height < 0:
         raise ValueError("the box has a negative width or height")
-    cos, sin = math.cos(angle), math.sin(angle)
+    cos = math.cos(angle)
+    sin = math.sin(angle)
     spokes = [(across * width / 2, down * height / 2) for across, down in ((-1, -1), (1, -1), (1, 1), (-1, 1))]
     return polygon(name, [value for u, v in spokes for value in (x + u * cos - v * sin, y + u * sin + v * cos)], kind)
 

@@ -11,11 +11,11 @@ from advyolo.core.classes import positions
 from advyolo.core.errors import InputError, require
 from advyolo.core.parsing import identifier, located, lower_keys, number, read_json
 from advyolo.core.progress import log
-from advyolo.datasets import folders
 from advyolo.datasets.dataset import Dataset
+from advyolo.datasets.discovery import folders
 from advyolo.datasets.formats import coco
 from advyolo.datasets.listing import Catalogue, Label, polygon, rotated
-from advyolo.datasets.reading import DataSource
+from advyolo.datasets.reading import DatasetReader
 
 T = TypeVar("T")
 Row = dict[str, Any]
@@ -24,13 +24,14 @@ _OWN_KEYS = {"image_id", "category_id", "score"}
 _ULTRALYTICS_KEYS = [{"rbox", "poly"}, {"file_name", "rbox", "poly"}, {"file_name", "bbox"}]
 
 
-def read_results(path: Path, dataset: Dataset, source: DataSource) -> list[Boxes]:
+def read_results(path: Path, dataset: Dataset, source: DatasetReader) -> list[Boxes]:
     """Each sample's detections.
 
     With COCO annotations, ids are theirs. Otherwise `image_id` is the file's stem, and since a bare number would be a
     guess, the class is named by `category_name` or by a class map from the number.
     """
-    rows, parsed = _rows(path), []
+    rows = _rows(path)
+    parsed = []
     for count, row in enumerate(rows, 1):
         with located(f"{path}, detection {count}"):
             image = identifier(row["image_id"]), str(row.get("file_name") or "")
@@ -128,7 +129,8 @@ def _agreed(
 
 def _by_name(path: Path, named: dict[str, list[Label]], dataset: Dataset) -> dict[str, Path | None]:
     """A stem that two splits share means this split's image, unless the file also covers other splits."""
-    every, candidates = dataset.every_image, _candidates(named, dataset)
+    every = dataset.every_image
+    candidates = _candidates(named, dataset)
     truths = {sample.image.path: sample.boxes for sample in dataset.samples}
     wider = any(images and not any(map(every.get, images)) for images in candidates.values())
     found: dict[str, Path | None] = {}
@@ -150,7 +152,8 @@ def _candidates(names: Collection[str], dataset: Dataset) -> dict[str, list[Path
     """The images, of any split, that each name fits: as our own id, as the end of a path, or as a number."""
     every = dataset.every_image if names else {}
     ids = {own: [image] for image, own in every.items() if own != folders.readable(image.stem)}
-    tails, unpadded = folders.Tails(every, stems=True), defaultdict(list)
+    tails = folders.Tails(every, stems=True)
+    unpadded = defaultdict(list)
     for image in every:
         if image.stem.isdecimal():  # tools write the stem 007 as the number 7
             unpadded[str(int(image.stem))].append(image)
@@ -166,7 +169,12 @@ def _all_on_objects(labels: list[Label], truth: Boxes) -> bool:
 
 
 def _numbered(
-    path: Path, ids: list[str], rows: list[Row], dataset: Dataset, source: DataSource, catalogues: Sequence[Catalogue]
+    path: Path,
+    ids: list[str],
+    rows: list[Row],
+    dataset: Dataset,
+    source: DatasetReader,
+    catalogues: Sequence[Catalogue],
 ) -> dict[str, str]:
     """The names that the dataset gives to category numbers."""
     if catalogues:
@@ -186,7 +194,7 @@ def _numbered(
 
 
 def _classes(
-    path: Path, names: dict[str, str], named: set[str], dataset: Dataset, source: DataSource
+    path: Path, names: dict[str, str], named: set[str], dataset: Dataset, source: DatasetReader
 ) -> dict[str, int]:
     """The dataset's class for each category, or -1."""
     renamed = {category: source.class_map.rename(name) for category, name in names.items()}

@@ -16,15 +16,17 @@ from advyolo.core.errors import InputError, require
 from advyolo.core.files import PathLike, existing
 from advyolo.core.parsing import located, read_json
 from advyolo.core.progress import log, track
-from advyolo.datasets import download, folders, rasters, splits
+from advyolo.datasets import download, splits
 from advyolo.datasets.choices import HIGH_BYTE, STRETCH, Choices, Levels
 from advyolo.datasets.dataset import Dataset, Sample
-from advyolo.datasets.images import ImageFile
+from advyolo.datasets.discovery import folders
+from advyolo.datasets.discovery.recognition import recognise
+from advyolo.datasets.discovery.unread_files import PROVENANCE
+from advyolo.datasets.images import rasters
+from advyolo.datasets.images.image_file import ImageFile
 from advyolo.datasets.labelling import Labelling
 from advyolo.datasets.listing import Entry, Listing
-from advyolo.datasets.recognition import recognise
 from advyolo.datasets.splits import HELD_OUT, Selection
-from advyolo.datasets.strays import PROVENANCE
 
 T = TypeVar("T")
 _LEVEL_SAMPLES = 8
@@ -33,7 +35,7 @@ _MOST_OUTSIDE = 10, 0.1  # boxes, and their share; published datasets have a few
 
 
 @dataclass(frozen=True)
-class DataSource:
+class DatasetReader:
     """Where a dataset lies and how to read it."""
 
     data: PathLike
@@ -55,10 +57,10 @@ class DataSource:
         """Images to train on, and others to score on. Where the dataset has no such pair, a fifth is held out."""
         found = self._list()
         require(found.format != "images", f"{found.path}: has no labels to train on")
-        taught, scored = splits.for_training(found.path, found.listing, split)
+        train_set, scored = splits.for_training(found.path, found.listing, split)
         if scored.name == HELD_OUT:
             log.info("%s has no separate training and validation splits, so a fifth of it is held out", found.path)
-        training = found.read(taught, training_limit)
+        training = found.read(train_set, training_limit)
         return training, found.read(scored, limit, training)
 
     def _list(self) -> "_Found":
@@ -73,7 +75,7 @@ class DataSource:
 
 @dataclass(frozen=True)
 class _Found:
-    source: DataSource
+    source: DatasetReader
     path: Path
     format: str
     listing: Listing

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from advyolo.core.errors import InputError, require, unknown
-from advyolo.datasets.folders import SPLITS
+from advyolo.datasets.discovery.folders import SPLITS
 from advyolo.datasets.listing import Entry, Listing
 
 HELD_OUT = "held-out"
@@ -33,7 +33,8 @@ def for_scoring(path: Path, listing: Listing, split: str | None) -> Selection:
         return Selection("all", listing.entries, "all")
     if split not in present:
         raise InputError(f"{path}: {unknown('split', split, [*sorted(present), 'all', HELD_OUT])}")
-    entries, notes = _members(listing, split), []
+    entries = _members(listing, split)
+    notes = []
     if split == "val" and taught_on_val:
         notes.append(f"{path}: has trainval and test, so models have probably been trained on val")
     if split in ("val", "test") and 0 < (seen := sum("train" in entry.splits for entry in entries)) < len(entries):
@@ -52,8 +53,8 @@ def for_training(path: Path, listing: Listing, split: str | None) -> tuple[Selec
     kept = {entry.image for entry in scored.entries}
     order = ("trainval", "train", "all") if scored.name == "test" else ("train", "trainval", "all")
     for name in order if scored.name != HELD_OUT else ():
-        if taught := [entry for entry in pools[name] if entry.image not in kept]:
-            return Selection("train", taught, name), scored
+        if train_set := [entry for entry in pools[name] if entry.image not in kept]:
+            return Selection("train", train_set, name), scored
     return _held_out(path, listing)
 
 
@@ -67,5 +68,5 @@ def _held_out(path: Path, listing: Listing) -> tuple[Selection, Selection]:
     pool = _members(listing, name) or [e for e in listing.entries if "test" not in e.splits] or listing.entries
     require(len(pool) > 1, f"{path}: has too few images to train on some and score on others")
     held = set(random.Random(0).sample(range(len(pool)), max(1, len(pool) // 5)))
-    taught = [entry for at, entry in enumerate(pool) if at not in held]
-    return Selection("train", taught, name), Selection(HELD_OUT, [pool[at] for at in sorted(held)], name)
+    train_set = [entry for at, entry in enumerate(pool) if at not in held]
+    return Selection("train", train_set, name), Selection(HELD_OUT, [pool[at] for at in sorted(held)], name)

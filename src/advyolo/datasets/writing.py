@@ -10,10 +10,11 @@ import yaml
 
 from advyolo.core.boxes import Array, Boxes, Size
 from advyolo.core.files import write
-from advyolo.datasets import flags, georeference
 from advyolo.datasets.dataset import Dataset, Sample
+from advyolo.datasets.formats import flags
 from advyolo.datasets.framing import Framing
-from advyolo.datasets.images import ImageFile, write_png
+from advyolo.datasets.geo import georeference
+from advyolo.datasets.images.image_file import ImageFile, write_png
 
 
 def image_path(folder: Path, sample: Sample) -> Path:
@@ -39,7 +40,9 @@ def write_all_labels(folder: Path, dataset: Dataset, framing: Framing) -> None:
     """With all that it takes for the copy to score as the dataset does."""
     pixel_areas = {}
     for sample in dataset.samples:
-        boxes, size, own = framing.boxes(sample), framing.size(sample), sample.boxes.pixel_area
+        boxes = framing.boxes(sample)
+        size = framing.size(sample)
+        own = sample.boxes.pixel_area
         shrinking = sample.image.size[0] * sample.image.size[1] / (size[0] * size[1])
         pixel_areas[sample.id] = shrinking * (1 if own is None else own.item())
         if shrinking != 1:

@@ -48,7 +48,8 @@ class Output(ABC):
         total = torch.zeros((), device=self.candidates.boxes.device)
         for boxes, logits, truth in zip(*self.candidates, objects, strict=True):
             logits = link.pooled(logits) if link else logits
-            corners, classes = on_device(truth.xyxy.T, boxes)[:, None], on_device(truth.labels, boxes)
+            corners = on_device(truth.xyxy.T, boxes)[:, None]
+            classes = on_device(truth.labels, boxes)
             overlaps = overlap_of(boxes.detach().T[..., None], corners).iou
             merits, claimed = (logits.detach()[:, classes].sigmoid().sqrt() * overlaps**6).topk(min(10, len(boxes)), 0)
             targets = merits * overlaps.gather(0, claimed).amax(0) / (merits[0] + 1e-30)

@@ -43,7 +43,8 @@ def with_plain_gradient(y: Tensor) -> Tensor:
 
 def steered_silu(x: Tensor) -> Tensor:
     """A narrow map's gradient is often a slice of a concatenation's, and copying that first is ten times as fast."""
-    y, dense = silu(x), x.stride()[1:]
+    y = silu(x)
+    dense = x.stride()[1:]
     if y.requires_grad and x.is_cpu and x.shape[1] < _VECTORISED_FROM:
         y.register_hook(lambda gradient: gradient if gradient.stride()[1:] == dense else gradient.clone())
     return y

@@ -90,8 +90,12 @@ class _Through(Source):
     """The defence on the way forward, and the identity on the way back."""
 
     def __init__(self, inner: Source, defence: Defence) -> None:
-        self._inner, self._defence = inner, defence
-        self.imgsz, self.device, self.dtype, self.resizes = inner.imgsz, inner.device, inner.dtype, inner.resizes
+        self._inner = inner
+        self._defence = defence
+        self.imgsz = inner.imgsz
+        self.device = inner.device
+        self.dtype = inner.dtype
+        self.resizes = inner.resizes
 
     def preprocess(self, images: Tensor) -> Tensor:
         pixels = images.detach().round().clamp(0, 255).byte().permute(0, 2, 3, 1).cpu().numpy()

@@ -23,7 +23,8 @@ class Function(Detector):
         self, detect: Callable[[Array], Any], names: Sequence[str], name: str = "function", imgsz: int = 640
     ) -> None:
         super().__init__(names=tuple(names), imgsz=imgsz)
-        self.detect, self.name = detect, name
+        self.detect = detect
+        self.name = name
 
     def predict(self, images: Sequence[Array], most: int = 300) -> list[Boxes]:
         return [self._predict(pixels)[:most] for pixels in images]

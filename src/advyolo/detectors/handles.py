@@ -14,10 +14,12 @@ from advyolo.core.classes import ClassLink, ClassMap
 from advyolo.core.errors import InputError, require
 from advyolo.core.files import PathLike, digest, file_digest
 from advyolo.datasets.dataset import Dataset
-from advyolo.detectors import huggingface, onnx_detector, yolo_detector
 from advyolo.detectors.base import Detector
-from advyolo.detectors.beside import layout_file, names_file
 from advyolo.detectors.defences import Defence, Defended
+from advyolo.detectors.onnx import detector as onnx_detector
+from advyolo.detectors.sidecars import layout_file, names_file
+from advyolo.detectors.transformers import detector as huggingface
+from advyolo.detectors.yolo import detector as yolo_detector
 from advyolo.networks import checkpoints
 
 ModelLike = PathLike | Detector | torch.nn.Module
@@ -156,7 +158,7 @@ def _read(path: Path, device: torch.device) -> Detector:
     if path.suffix.lower() == ".onnx":
         return onnx_detector.load(path, device)
     if checkpoints.is_foreign(path):
-        from advyolo.detectors import vision_files  # torchvision is slow to import
+        from advyolo.detectors.torchvision import files as vision_files  # torchvision is slow to import
 
         if detector := vision_files.load(path, device):
             return detector

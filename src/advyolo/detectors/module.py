@@ -50,7 +50,10 @@ class _Output(Output):
 class _Source(Source):
     def __init__(self, module: nn.Module, classes: int, imgsz: int, stride: int) -> None:
         mend_norms(module)
-        self._module, self._classes, self.imgsz, self.stride = module, classes, imgsz, stride
+        self._module = module
+        self._classes = classes
+        self.imgsz = imgsz
+        self.stride = stride
         self.device = next(module.parameters(), torch.empty(0)).device
 
     def __call__(self, images: Tensor) -> Output:

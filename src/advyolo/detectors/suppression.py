@@ -20,8 +20,10 @@ def select(boxes: Tensor, scores: Tensor, most: int, suppress: bool = True) -> B
     """Detections from scores [A, C] and boxes: upright corners [A, 4], or (x, y, w, h, angle) [A, 5]."""
     rows, labels = (scores > LEAST_SCORE).nonzero(as_tuple=True)
     order = scores[rows, labels].argsort(descending=True, stable=True)[:_MOST_CANDIDATES]
-    rows, labels = rows[order], labels[order]
-    boxes, scores = boxes[rows], scores[rows, labels]
+    rows = rows[order]
+    labels = labels[order]
+    boxes = boxes[rows]
+    scores = scores[rows, labels]
     kept = _survivors(boxes, labels, most) if suppress else slice(most)
     return as_boxes(boxes[kept], scores[kept], labels[kept])
 
@@ -38,11 +40,14 @@ def select_each(boxes: Tensor, scores: Tensor, most: int, suppress: bool = True)
 def selected_rows(boxes: Tensor, scores: Tensor, most: int, suppress: bool) -> Tensor:
     """A box, a score and a label for each image's best [B, N], with nothing read back. Spare rows score 0."""
     ranked, order = (part[:, :_MOST_CANDIDATES] for part in scores.flatten(1).sort(descending=True, stable=True))
-    cells, labels = order // scores.shape[2], order % scores.shape[2]
+    cells = order // scores.shape[2]
+    labels = order % scores.shape[2]
     rows = torch.cat([boxes.take_along_dim(cells[..., None], 1), ranked[..., None], labels[..., None]], 2)
     if not suppress:
         return rows[:, :most]
-    left, kept, corners = ranked.clone(), [], rows[..., :4].permute(2, 0, 1).contiguous()
+    left = ranked.clone()
+    kept = []
+    corners = rows[..., :4].permute(2, 0, 1).contiguous()
     for _ in range(min(most, ranked.shape[1])):
         score, at = left.max(1, keepdim=True)
         best = rows.take_along_dim(at[..., None], 1)
@@ -70,7 +75,8 @@ def _survivors(boxes: Tensor, labels: Tensor, most: int) -> Tensor:
     """Boxes come best first and only better ones suppress, so a prefix that yields `most` settles the answer."""
     count = 4 * most
     while True:
-        head, classes = boxes[:count], labels[:count]
+        head = boxes[:count]
+        classes = labels[:count]
         kept = _oriented(head, classes) if boxes.shape[1] == 5 else _plain(head, classes)
         if len(kept) >= most or count >= len(boxes):
             return kept[:most]

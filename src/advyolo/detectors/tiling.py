@@ -22,13 +22,15 @@ def predict_tiled(detector: Detector, scene: Array, most: int, lanes: int) -> Bo
         padded = size if max(size) == side else (side, side)
         (found,) = detector.predict([letterboxed(pixels, size, padded)], most)
         found = unletterboxed(found, pixels, size, padded).shifted(*tile.window[:2])
-        centres, core = found.xyxy[:, :2] + found.sides / 2, np.array(tile.core)
+        centres = found.xyxy[:, :2] + found.sides / 2
+        core = np.array(tile.core)
         return tile, found[((centres >= core[:2] - _SEAM) & (centres < core[2:] + _SEAM)).all(1)]
 
     parts = sorted(in_lanes(predict, tiles(size_of(scene), side), lanes), key=lambda part: part[0].window)
     found = Boxes.joined([boxes for _, boxes in parts])
     found = found[np.argsort(-found.scores, kind="stable")]
-    centres, repeated = found.xyxy[:, :2] + found.sides / 2, np.zeros(len(found), bool)
+    centres = found.xyxy[:, :2] + found.sides / 2
+    repeated = np.zeros(len(found), bool)
     for axis in (0, 1):
         for seam in {tile.core[axis] for tile, _ in parts} - {0}:
             # One seam at a time, since NMS compares every pair.

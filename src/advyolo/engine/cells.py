@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import torch
 
-from advyolo.attacks.loop import Member
+from advyolo.attacks.loop import LinkedSource
 from advyolo.attacks.objectives import HideChosen
 from advyolo.attacks.parts import Attack
 from advyolo.core.classes import positions
@@ -33,7 +33,7 @@ class Cell:
     def label(self) -> str:
         return f"{self.attack.name} ε={self.attack.eps}" + "".join(f" {source.name}" for source in self.sources)
 
-    def members(self, names: Sequence[str], device: torch.device, dtype: torch.dtype) -> list[Member]:
+    def members(self, names: Sequence[str], device: torch.device, dtype: torch.dtype) -> list[LinkedSource]:
         """The sources as the attack loop takes them, for data with these classes."""
         if isinstance(aim := self.attack.objective, HideChosen):
             for name in (n for n, at in zip(aim.classes, positions(aim.classes, names), strict=True) if at < 0):
@@ -42,5 +42,5 @@ class Cell:
         for model in self.sources:
             if (source := model.load(device).source(dtype)) is None:
                 raise InputError(f"{model.where}: has no gradients, so it can be a target but not a source")
-            members.append(Member(source, model.link(names, device), pretrained=bool(model.load(device).base)))
+            members.append(LinkedSource(source, model.link(names, device), pretrained=bool(model.load(device).base)))
         return members

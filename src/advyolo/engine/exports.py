@@ -13,18 +13,18 @@ from advyolo.core.classes import positions
 from advyolo.core.errors import require
 from advyolo.core.files import digest, write
 from advyolo.core.progress import log
-from advyolo.core.tables import Cell as Value, csv_text
-from advyolo.datasets import georeference
+from advyolo.core.tables import Entry, csv_text
 from advyolo.datasets.dataset import Dataset, Sample
+from advyolo.datasets.geo import georeference
 from advyolo.detectors.handles import Model
 from advyolo.engine.cells import Cell
+from advyolo.engine.compute.task import ImageVariant
 from advyolo.engine.experiment import Experiment
-from advyolo.engine.output import check_claim, claim
-from advyolo.engine.task import Version
-from advyolo.metrics.outcomes import FATES
+from advyolo.engine.store.journal import check_claim, claim
+from advyolo.metrics.outcomes import OBJECT_OUTCOMES
 from advyolo.metrics.rates import defined
 
-Scored = Sequence[tuple[Version, Sequence[Model]]]  # each version of the images, with the targets that saw it
+Scored = Sequence[tuple[ImageVariant, Sequence[Model]]]  # each version of the images, with the targets that saw it
 
 
 def check_folder(folder: Path, dataset: Dataset, run: Path | None = None) -> None:
@@ -38,9 +38,10 @@ def _claimed(dataset: Dataset) -> dict[str, Any]:
 
 
 def image_table(experiment: Experiment, scored: Scored) -> str:
-    def rows() -> Iterator[list[Value]]:
+    def rows() -> Iterator[list[Entry]]:
         for version, targets in scored:
-            ledger, name = experiment.ledger(version), experiment.id_of(version)
+            ledger = experiment.ledger(version)
+            name = experiment.id_of(version)
             what = (version.attack.name, version.attack.eps) if isinstance(version, Cell) else (version.label, None)
             for target, score in experiment.scores([version], targets)[0].items():
                 for sample, counts in zip(experiment.dataset.samples, score.images, strict=True):
@@ -49,7 +50,7 @@ def image_table(experiment: Experiment, scored: Scored) -> str:
                     )
                     yield [sample.id, name, *what, target, sum(counts[:-1]), *counts, *quality]
 
-    return csv_text(["image", "cell", "change", "eps", "target", "objects", *FATES, "psnr", "ssim"], rows())
+    return csv_text(["image", "cell", "change", "eps", "target", "objects", *OBJECT_OUTCOMES, "psnr", "ssim"], rows())
 
 
 def write_detections(experiment: Experiment, scored: Scored, folder: Path) -> None:
@@ -67,7 +68,8 @@ def write_detections(experiment: Experiment, scored: Scored, folder: Path) -> No
         for version, target in ((version, target) for version, targets in scored for target in targets):
             safe = re.sub(r"[^\w+-]+", "-", target.name)[:80]
             stem = folder / (safe + f"-{digest(target.name)[:6]}" * (safe != target.name)) / experiment.id_of(version)
-            rows, features = list[Any](), list[Any]()
+            rows = list[Any]()
+            features = list[Any]()
             for sample, found in zip(dataset.samples, experiment.found(target, version), strict=True):
                 rows += _rows(found, images[sample.id], classes, dataset.names)
                 if sample.id in grids:
@@ -82,7 +84,8 @@ def write_detections(experiment: Experiment, scored: Scored, folder: Path) -> No
 def _identifiers(dataset: Dataset) -> tuple[dict[str, Any], list[Any]]:
     """Those of its COCO annotations where they cover it; otherwise the images' stems, and classes from 1."""
     for catalogue in sorted(dataset.catalogues, key=lambda each: dataset.split not in each.splits):
-        by_path, keys = {path.absolute(): key for key, path in catalogue.images.items()}, list(catalogue.categories)
+        by_path = {path.absolute(): key for key, path in catalogue.images.items()}
+        keys = list(catalogue.categories)
         classes = positions(dataset.names, list(catalogue.categories.values()))
         if (classes >= 0).all() and all(sample.image.path in by_path for sample in dataset.samples):
             images = _as_numbers([by_path[sample.image.path] for sample in dataset.samples])

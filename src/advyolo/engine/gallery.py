@@ -14,21 +14,24 @@ from advyolo.core.boxes import Array, Boxes, Window
 from advyolo.core.pixels import size_of, tiles
 from advyolo.datasets.dataset import Sample
 from advyolo.detectors.handles import Model
-from advyolo.engine.derived import CLEAN
+from advyolo.engine.compute.task import ImageVariant
 from advyolo.engine.experiment import Experiment
-from advyolo.engine.scoring import Result, are_oriented
-from advyolo.engine.task import Version
-from advyolo.metrics.outcomes import FATES, fates, outcomes
+from advyolo.engine.scoring import CellResult, are_oriented
+from advyolo.engine.variants import CLEAN
+from advyolo.metrics.outcomes import OBJECT_OUTCOMES, object_outcomes, outcomes
 from advyolo.results.measures import CellRecord
 
 _SIDE = 640
-_MOST_IMAGES, _MOST_EACH, _MOST_BOXES = 12, 6, 400
+_MOST_IMAGES = 12
+_MOST_EACH = 6
+_MOST_BOXES = 400
 _SURFACE = 50
 
 
-def worst_images(experiment: Experiment, worst: Mapping[Model, tuple[Version, CellRecord]]) -> dict[str, Any]:
+def worst_images(experiment: Experiment, worst: Mapping[Model, tuple[ImageVariant, CellRecord]]) -> dict[str, Any]:
     """For each target, the images on which it loses the most objects in its worst version of them, worst first."""
-    count, targets = min(max(1, _MOST_IMAGES // len(worst)), _MOST_EACH), {}
+    count = min(max(1, _MOST_IMAGES // len(worst)), _MOST_EACH)
+    targets = {}
     for target, (version, record) in list(worst.items())[:_MOST_IMAGES]:
         before, after = (scores[target.name].found for scores in experiment.scores([CLEAN, version], [target]))
         every = experiment.truth(target).samples
@@ -39,21 +42,24 @@ def worst_images(experiment: Experiment, worst: Mapping[Model, tuple[Version, Ce
     return {"targets": targets}
 
 
-def _item(experiment: Experiment, target: Model, cell: Version, sample: Sample) -> dict[str, Any]:
+def _item(experiment: Experiment, target: Model, cell: ImageVariant, sample: Sample) -> dict[str, Any]:
     """Lossless, so that a reader can zoom to the very pixels that were scored."""
-    view, panels = _View(experiment, sample, target), []
-    before, after = view.pixels(CLEAN), view.pixels(cell)
+    view = _View(experiment, sample, target)
+    panels = []
+    before = view.pixels(CLEAN)
+    after = view.pixels(cell)
     for caption, pixels, version in (("clean", before, CLEAN), ("attacked", after, cell)):
         found = view.found(version)
         judged = found, sample.boxes, experiment.confidence, are_oriented(found, sample.boxes)
-        result, counts = fates(*judged), outcomes(*judged)
+        result = object_outcomes(*judged)
+        counts = outcomes(*judged)
         groups = {name: result.detections[result.outcomes == name] for name in dict.fromkeys(result.outcomes)}
         boxes = [
             box | {"fate": name}
             for name, each in (groups | {"missed": result.missed}).items()
             for box in view.boxes(each)
         ]
-        tally = ", ".join(f"{counts[name]} {name}" for name in FATES)
+        tally = ", ".join(f"{counts[name]} {name}" for name in OBJECT_OUTCOMES)
         panels.append({"caption": f"{caption}: {tally}", "image": _encoded(pixels, "WEBP"), "boxes": boxes})
     change = after.astype(np.int16) - before
     most = int(np.abs(change).max())
@@ -62,11 +68,13 @@ def _item(experiment: Experiment, target: Model, cell: Version, sample: Sample) 
     return {"id": sample.id, "size": size_of(before), "is_part": view.is_part, "type": "webp", "panels": panels}
 
 
-def under_each(experiment: Experiment, results: Sequence[Result], target: Model) -> list[dict[str, Any]]:
+def under_each(experiment: Experiment, results: Sequence[CellResult], target: Model) -> list[dict[str, Any]]:
     """One image with a target's detections: clean, and then under each attack."""
-    view, panels = _View(experiment, _busy_sample(experiment, target), target), []
-    for cell in list[Version]([CLEAN, *(result.cell for result in results)]):
-        pixels, found = view.pixels(cell), view.found(cell)
+    view = _View(experiment, _busy_sample(experiment, target), target)
+    panels = []
+    for cell in list[ImageVariant]([CLEAN, *(result.cell for result in results)]):
+        pixels = view.pixels(cell)
+        found = view.found(cell)
         detections = {target.name: view.boxes(found[found.scores >= experiment.confidence])}
         panels.append(
             {"label": cell.label, "size": size_of(pixels), "image": _encoded(pixels, "JPEG"), "detections": detections}
@@ -74,7 +82,7 @@ def under_each(experiment: Experiment, results: Sequence[Result], target: Model)
     return panels
 
 
-def surfaces(experiment: Experiment, results: Sequence[Result], target: Model) -> dict[str, list[list[float]]]:
+def surfaces(experiment: Experiment, results: Sequence[CellResult], target: Model) -> dict[str, list[list[float]]]:
     """One image's perturbations in grey levels, averaged over channels and reduced to 50×50."""
     view = _View(experiment, _busy_sample(experiment, target), target)
     clean = view.pixels(CLEAN).astype(np.float64)
@@ -94,17 +102,20 @@ class _View:
     """The part of an image that is shown: all of it, or its busiest 640 px."""
 
     def __init__(self, experiment: Experiment, sample: Sample, target: Model) -> None:
-        self._experiment, self._sample, self._target = experiment, sample, target
-        self._size, objects = experiment.framing.size(sample), experiment.framing.boxes(sample)
+        self._experiment = experiment
+        self._sample = sample
+        self._target = target
+        self._size = experiment.framing.size(sample)
+        objects = experiment.framing.boxes(sample)
         windows = [tile.window for tile in tiles(self._size, _SIDE)]
         self._window: Window = max(windows, key=lambda window: len(objects.cropped(window)))
         self.is_part = len(windows) > 1
 
-    def pixels(self, version: Version) -> Array:
+    def pixels(self, version: ImageVariant) -> Array:
         left, top, right, bottom = self._window
         return self._experiment.pixels(version, self._sample)[top:bottom, left:right].copy()
 
-    def found(self, version: Version) -> Boxes:
+    def found(self, version: ImageVariant) -> Boxes:
         return next(self._experiment.found(self._target, version, [self._sample]))
 
     def boxes(self, boxes: Boxes) -> list[dict[str, Any]]:

@@ -14,7 +14,7 @@ from advyolo.core.keys import describe
 from advyolo.datasets.dataset import Dataset, Sample
 from advyolo.engine.cells import Cell
 from advyolo.metrics.matching import SIZES, match
-from advyolo.metrics.outcomes import FATES, OUTCOMES, outcomes
+from advyolo.metrics.outcomes import OBJECT_OUTCOMES, OUTCOMES, outcomes
 from advyolo.metrics.precision import Ranking, mean_precision
 from advyolo.metrics.rates import Estimate, defined
 from advyolo.results.measures import Accuracy, CellRecord, ScoreRecord, rate_fields
@@ -26,7 +26,7 @@ _FEWEST = 3  # images of a class, below which resamples of them say nothing
 
 @dataclass(frozen=True)
 class Score:
-    """`images` has each image's count of each of the `FATES`."""
+    """`images` has each image's count of each of the `OBJECT_OUTCOMES`."""
 
     accuracy: Accuracy
     map: Estimate
@@ -52,12 +52,14 @@ class Score:
 
 
 def score(detections: Iterable[Boxes], truth: Dataset, confidence: float, resamples: Array | None = None) -> Score:
-    matches, counts, found = [], Counter[str](), []
+    matches = []
+    counts = Counter[str]()
+    found = []
     for boxes, sample in zip(detections, truth.samples, strict=True):
         oriented = are_oriented(boxes, sample.boxes)
         matches.append(match(boxes, sample.boxes, oriented))
         counts.update(image := outcomes(boxes, sample.boxes, confidence, oriented))
-        found.append([image[fate] for fate in FATES])
+        found.append([image[fate] for fate in OBJECT_OUTCOMES])
     ranking = Ranking(matches, len(truth.names))
     precision = ranking.precision(resamples)
     overall = Estimate(mean_precision(precision))
@@ -87,7 +89,7 @@ def are_oriented(found: Boxes, truth: Boxes) -> bool:
 
 
 @dataclass(frozen=True)
-class Result:
+class CellResult:
     """A cell's effect. `white_box` names the targets that are one of its sources; ATR is over `black_box`."""
 
     cell: Cell

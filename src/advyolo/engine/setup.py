@@ -16,15 +16,15 @@ from advyolo.core.files import PathLike
 from advyolo.core.keys import describe
 from advyolo.core.progress import log
 from advyolo.datasets.dataset import Dataset
-from advyolo.datasets.folders import readable
+from advyolo.datasets.discovery.folders import readable
 from advyolo.datasets.framing import Framing
-from advyolo.datasets.keywords import DataOptions, data_source
-from advyolo.datasets.reading import DataSource
+from advyolo.datasets.keywords import DataOptions, dataset_reader
+from advyolo.datasets.reading import DatasetReader
 from advyolo.detectors.handles import Model, ModelLike, open_models, with_defences
 from advyolo.engine.cells import Cell
-from advyolo.engine.workers import ComputeOptions, Workers
+from advyolo.engine.compute.workers import ComputeOptions, Workers
 from advyolo.networks import upstream
-from advyolo.results.measures import FORMAT, DatasetRecord, ModelRecord, noted
+from advyolo.results.measures import FORMAT, DatasetRecord, ModelRecord, reader_notes
 
 
 class Options(DataOptions, ComputeOptions, total=False):
@@ -34,20 +34,20 @@ class Options(DataOptions, ComputeOptions, total=False):
 
 @dataclass(frozen=True)
 class Setup:
-    """`taught` holds the images to train on, if any were asked for and the dataset has labels on several."""
+    """`train_set` holds the images to train on, if any were asked for and the dataset has labels on several."""
 
-    origin: DataSource
+    origin: DatasetReader
     options: Options
     workers: Workers
     dataset: Dataset
-    taught: Dataset | None
+    train_set: Dataset | None
     targets: Sequence[Model]
     sources: Sequence[Model]
 
     @classmethod
     def open(
         cls,
-        data: PathLike | DataSource,
+        data: PathLike | DatasetReader,
         options: Options,
         targets: Sequence[ModelLike] = (),
         sources: Sequence[ModelLike] = (),
@@ -56,13 +56,16 @@ class Setup:
         spellings: Sequence[str] | None = None,
     ) -> "Setup":
         """`spellings` are the classes of whatever else the class map may rename, such as results files."""
-        origin, workers = data if isinstance(data, DataSource) else data_source(data, options), Workers(options)
-        imgsz, part = options.get("imgsz"), (options.get("split"), options.get("limit"))
+        origin = data if isinstance(data, DatasetReader) else dataset_reader(data, options)
+        workers = Workers(options)
+        imgsz = options.get("imgsz")
+        part = (options.get("split"), options.get("limit"))
         require(imgsz is None or 32 <= imgsz <= 8192, f"--imgsz should be from 32 to 8192, not {imgsz}")
         models = open_models([*targets, *sources], workers.device, origin.class_map, imgsz)
-        taught, dataset = None, origin.open(*part)
+        train_set = None
+        dataset = origin.open(*part)
         if training and dataset.labelled and len(dataset.every_image) > 1:
-            taught, dataset = origin.open_for_training(*part)
+            train_set, dataset = origin.open_for_training(*part)
         if not dataset.labelled:  # it takes its classes from the models
             dataset = replace(dataset, names=distinct(name for m in models for name in m.classes(workers.device)))
         if models or spellings is not None:
@@ -70,10 +73,10 @@ class Setup:
             origin.class_map.check_used([*dataset.spellings, *theirs, *(spellings or ())])
         for model in models:
             model.check_classes(dataset, workers.device)
-        tell_skipped(dataset, *([taught] if taught else []))
+        tell_skipped(dataset, *([train_set] if train_set else []))
         dataset.verify()
         given = with_defences(models[: len(targets)], defences), list(dict.fromkeys(models[len(targets) :]))
-        return cls(origin, options, workers, dataset, taught, *given)
+        return cls(origin, options, workers, dataset, train_set, *given)
 
     @cached_property
     def framing(self) -> Framing:
@@ -142,7 +145,7 @@ class Setup:
 
 
 def tell_skipped(*datasets: Dataset) -> None:
-    for line in noted(list(dict.fromkeys(note for dataset in datasets for note in dataset.skipped))):
+    for line in reader_notes(list(dict.fromkeys(note for dataset in datasets for note in dataset.skipped))):
         log.warning("%s", line)
 
 

@@ -29,14 +29,16 @@ class Matches:
 
 def outside_ignored_regions(found: Boxes, truth: Boxes) -> tuple[Boxes, Boxes]:
     """As VisDrone scores: whatever lies half inside the regions that cover every class does not exist."""
-    regions, truth = truth[truth.labels == ANY_CLASS], truth[truth.labels != ANY_CLASS]
+    regions = truth[truth.labels == ANY_CLASS]
+    truth = truth[truth.labels != ANY_CLASS]
     if not len(regions):
         return found, truth
     return found[~_half_inside(found, regions)], truth[~_half_inside(truth, regions)]
 
 
 def _half_inside(boxes: Boxes, regions: Boxes) -> Array:
-    shared, half = intersections(boxes, regions), boxes.areas / 2
+    shared = intersections(boxes, regions)
+    half = boxes.areas / 2
     inside = shared.max(1) >= half
     for row in np.flatnonzero(~inside & (shared.sum(1) >= half)):  # regions may overlap one another
         least, most = np.tile(boxes.xyxy[row].reshape(2, 2), 2)
@@ -50,11 +52,13 @@ def match(found: Boxes, truth: Boxes, oriented: bool = False) -> Matches:
     hits = np.zeros((len(found), len(SIZES)), np.uint16)
     ignored = np.where(size_ranges(found.original_areas), 0, _BITS.sum()).astype(np.uint16)
     for label in np.unique(truth.labels):
-        rows, objects = np.flatnonzero(found.labels == label), truth[truth.labels == label]
+        rows = np.flatnonzero(found.labels == label)
+        objects = truth[truth.labels == label]
         for part, members in touching_groups(found[rows], objects):
             hits[rows[part]], ignored[rows[part]] = _match_class(found[rows[part]], objects[members], oriented)
     counted = truth[truth.kinds == OBJECT]
-    labels, in_size = found.labels.astype(np.int16), size_ranges(counted.original_areas)
+    labels = found.labels.astype(np.int16)
+    in_size = size_ranges(counted.original_areas)
     return Matches(labels, found.scores, hits, ignored, counted.labels.astype(np.int16), in_size)
 
 
@@ -67,7 +71,8 @@ def touching_groups(found: Boxes, truth: Boxes, least_iou: float = 0.5) -> list[
         return []
     if len(found) * len(truth) <= _DENSE:
         return [(np.arange(len(found)), np.arange(len(truth)))]
-    order, pairs = np.argsort(found.xyxy[:, 0]), []
+    order = np.argsort(found.xyxy[:, 0])
+    pairs = []
     for rows in np.array_split(order, -(-len(found) // 256)):
         some = found[rows]
         near = np.flatnonzero((truth.xyxy[:, 2] > some.xyxy[:, 0].min()) & (truth.xyxy[:, 0] < some.xyxy[:, 2].max()))
@@ -90,7 +95,9 @@ def touching_groups(found: Boxes, truth: Boxes, least_iou: float = 0.5) -> list[
 
 def _match_class(found: Boxes, truth: Boxes, oriented: bool) -> Array:
     """The library takes our IoU table, so oriented boxes work too. Like a crowd, a difficult object excuses any hit."""
-    objects, detections, place = coco.Dataset(), coco.Dataset(), {"image_id": 0, "category_id": 0}
+    objects = coco.Dataset()
+    detections = coco.Dataset()
+    place = {"image_id": 0, "category_id": 0}
     excused = (truth.kinds != OBJECT).astype(int).tolist()
     objects.append_batch(
         [

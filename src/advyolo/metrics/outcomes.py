@@ -10,12 +10,13 @@ from advyolo.core.errors import require
 from advyolo.metrics.matching import outside_ignored_regions, touching_groups
 
 CONFIDENCE = 0.25
-FATES = ("found", "mislabelled", "displaced", "missed", "invented")
-OUTCOMES = (*FATES, "empty_images", "false_alarms")
-_MATCH, _NEAR = 0.5, 0.1
+OBJECT_OUTCOMES = ("found", "mislabelled", "displaced", "missed", "invented")
+OUTCOMES = (*OBJECT_OUTCOMES, "empty_images", "false_alarms")
+_MATCH = 0.5
+_NEAR = 0.1
 
 
-class Fates(NamedTuple):
+class ObjectOutcomes(NamedTuple):
     """The confident detections, each with its outcome or `extra`, and the objects that none of them serves."""
 
     detections: Boxes
@@ -24,13 +25,14 @@ class Fates(NamedTuple):
     is_empty: bool
 
 
-def fates(found: Boxes, truth: Boxes, confidence: float, oriented: bool = False) -> Fates:
+def object_outcomes(found: Boxes, truth: Boxes, confidence: float, oriented: bool = False) -> ObjectOutcomes:
     """Each object is found, mislabelled (right box, wrong class), displaced (right class, IoU 0.1 to 0.5) or missed.
 
     A detection serves one object. One that overlaps no label is invented.
     """
     found, truth = outside_ignored_regions(found[found.scores >= confidence], truth)
-    named, missed = np.full(len(found), "invented", object), truth.kinds == OBJECT
+    named = np.full(len(found), "invented", object)
+    missed = truth.kinds == OBJECT
     for rows, members in touching_groups(found, truth, _NEAR):
         table = overlaps(found[rows], truth[members], oriented)
         named[rows[table.max(1) >= _NEAR]] = "extra"
@@ -43,8 +45,9 @@ def fates(found: Boxes, truth: Boxes, confidence: float, oriented: bool = False)
         for outcome, fits in rules.items():
             for row in np.flatnonzero(fits.any(1)):
                 if named[rows[row]] == "extra" and (options := fits[row] & missed[members]).any():
-                    named[rows[row]], missed[members[(table[row] * options).argmax()]] = outcome, False
-    return Fates(found, named, truth[missed], not len(truth))
+                    named[rows[row]] = outcome
+                    missed[members[(table[row] * options).argmax()]] = False
+    return ObjectOutcomes(found, named, truth[missed], not len(truth))
 
 
 def check_confidence(confidence: float) -> None:
@@ -53,7 +56,7 @@ def check_confidence(confidence: float) -> None:
 
 def outcomes(found: Boxes, truth: Boxes, confidence: float, oriented: bool = False) -> Counter[str]:
     """On an empty image, what is invented is also a false alarm."""
-    result = fates(found, truth, confidence, oriented)
+    result = object_outcomes(found, truth, confidence, oriented)
     counts = Counter(result.outcomes[result.outcomes != "extra"].tolist(), missed=len(result.missed))
     if result.is_empty:
         counts.update(empty_images=1, false_alarms=len(result.detections))

@@ -24,8 +24,11 @@ class Ranking:
         order = np.argsort(-gathered("scores"), kind="stable")
         self._labels, self._hits, self._ignored = (gathered(field)[order] for field in ("labels", "hits", "ignored"))
         self._owners = owners("labels")[order]
-        self._objects, self._in_size, self._object_owners = gathered("objects"), gathered("in_size"), owners("objects")
-        self.images, self.classes = len(images), classes
+        self._objects = gathered("objects")
+        self._in_size = gathered("in_size")
+        self._object_owners = owners("objects")
+        self.images = len(images)
+        self.classes = classes
 
     def precision(self, weights: Array | None = None, size: str = "all") -> Array:
         """AP [resample, class, IoU threshold], where `weights` [resample, image] count each image's copies.
@@ -40,7 +43,9 @@ class Ranking:
             rows = np.flatnonzero(self._labels == label)
             hit_rows = np.flatnonzero(self._hits[rows, column])
             rows = rows[: hit_rows[-1] + 1 if len(hit_rows) else 0]  # what follows the last hit changes nothing
-            hits, ignored, owners = self._hits[rows, column], self._ignored[rows, column], self._owners[rows]
+            hits = self._hits[rows, column]
+            ignored = self._ignored[rows, column]
+            owners = self._owners[rows]
             step = max(1, _CELLS_AT_ONCE // max(len(rows), len(holders)))
             for start in range(0, len(weights), step):
                 some = weights[start : start + step]
@@ -54,8 +59,10 @@ def _class_precision(copies: Array, objects: Array, hits: Array, ignored: Array)
     result = np.zeros((len(copies), len(THRESHOLDS)))
     everything = copies.cumsum(1, dtype=np.int32)
     for threshold in range(len(THRESHOLDS)):
-        at, skipped = np.flatnonzero(hits >> threshold & 1), np.flatnonzero(ignored >> threshold & 1)
-        right, claimed = copies[:, at].cumsum(1, dtype=np.int32), everything[:, at]
+        at = np.flatnonzero(hits >> threshold & 1)
+        skipped = np.flatnonzero(ignored >> threshold & 1)
+        right = copies[:, at].cumsum(1, dtype=np.int32)
+        claimed = everything[:, at]
         if len(skipped):
             claimed -= np.pad(copies[:, skipped].cumsum(1, dtype=np.int32), ((0, 0), (1, 0)))[
                 :, skipped.searchsorted(at)

@@ -10,7 +10,8 @@ import numpy as np
 from advyolo.core.boxes import Array
 
 WINDOW = 7
-_C1, _C2 = (0.01 * 255) ** 2, (0.03 * 255) ** 2
+_C1 = (0.01 * 255) ** 2
+_C2 = (0.03 * 255) ** 2
 _STRIP = 256
 
 
@@ -39,8 +40,11 @@ def _window_means(values: Array) -> Array:
 
 def similarities(x: Any, y: Any, mean: Callable[[Any], Any]) -> Any:
     """The SSIM of each window, of arrays or of tensors, whose windows `mean` averages."""
-    mean_x, mean_y = mean(x), mean(y)
-    products, squares = 2 * mean_x * mean_y, mean_x * mean_x + mean_y * mean_y
+    mean_x = mean(x)
+    mean_y = mean(y)
+    products = 2 * mean_x * mean_y
+    squares = mean_x * mean_x + mean_y * mean_y
     unbiased = WINDOW**2 / (WINDOW**2 - 1)
-    covariance, variances = unbiased * (2 * mean(x * y) - products), unbiased * (mean(x * x + y * y) - squares)
+    covariance = unbiased * (2 * mean(x * y) - products)
+    variances = unbiased * (mean(x * x + y * y) - squares)
     return (products + _C1) * (covariance + _C2) / ((squares + _C1) * (variances + _C2))

@@ -12,7 +12,8 @@ from advyolo.metrics.precision import defined_mean
 
 RESAMPLES = 400
 # Resamples understate both where a class has few objects. These bring the simulated coverage to 95%.
-_SPREAD, _BIAS = 1.2, 2.5
+_SPREAD = 1.2
+_BIAS = 2.5
 
 
 class Difference(TypedDict):

@@ -39,33 +39,39 @@ class AnchoredHead(nn.Module):
 
     def decode(self, levels: list[Tensor]) -> tuple[Tensor, Tensor]:
         """Corner boxes [B, A, 4] in pixels, and the logits [B, A, C] of objectness times class probability."""
-        boxes, logits = [], []
+        boxes = []
+        logits = []
         for level, anchors, stride in zip(levels, self.anchors.float(), STRIDES, strict=True):
             rows, columns = (torch.arange(count, device=level.device) for count in level.shape[2:4])
             cells = torch.stack(torch.meshgrid(columns, rows, indexing="xy"), -1)
             offsets, sides = _offsets_and_sides(level, anchors[:, None, None])
             centres = (cells + offsets) * stride
             boxes.append(torch.cat([centres - sides / 2, centres + sides / 2], -1).flatten(1, 3))
-            objectness, classes = level[..., 4:5], level[..., 5:]
+            objectness = level[..., 4:5]
+            classes = level[..., 5:]
             logits.append(-torch.logaddexp(torch.logaddexp(-objectness, -classes), -objectness - classes).flatten(1, 3))
         return torch.cat(boxes, 1), torch.cat(logits, 1)
 
     def loss(self, levels: Sequence[Tensor], objects: Sequence[Boxes]) -> Tensor:
         """CIoU, objectness and class terms. An object goes to each anchor of like shape, in its three nearest cells."""
-        device, every = levels[0].device, Boxes.joined(objects)
+        device = levels[0].device
+        every = Boxes.joined(objects)
         owners = torch.arange(len(objects)).repeat_interleave(torch.tensor([len(boxes) for boxes in objects]))
         total = torch.zeros((), device=device)
         for level, pixels, stride, balance in zip(levels, ANCHORS, STRIDES, _OBJECTNESS_BALANCE, strict=True):
             # Matched on the host, which then need not wait for the device to learn how many matches there are.
-            anchors, grid = torch.tensor(pixels) / stride, torch.tensor([level.shape[3], level.shape[2]])
+            anchors = torch.tensor(pixels) / stride
+            grid = torch.tensor([level.shape[3], level.shape[2]])
             sides = torch.from_numpy(every.sides) / stride
-            centres, ratios = torch.from_numpy(every.xyxy[:, :2]) / stride + sides / 2, sides[:, None] / anchors
+            centres = torch.from_numpy(every.xyxy[:, :2]) / stride + sides / 2
+            ratios = sides[:, None] / anchors
             alike = torch.maximum(ratios, 1 / ratios).amax(2) < _LARGEST_RATIO
             cells = (centres[:, None] + torch.tensor(_NEIGHBOURS)).floor().long()
             usable = ((cells >= 0) & (cells < grid)).all(2)
             usable[:, 1:] &= (cells[:, 1:] != cells[:, :1]).any(2)
             box, anchor, neighbour = (alike[:, :, None] & usable[:, None]).nonzero(as_tuple=True)
-            cell, labels = cells[box, neighbour], one_hot(torch.from_numpy(every.labels)[box], self.nc).float()
+            cell = cells[box, neighbour]
+            labels = one_hot(torch.from_numpy(every.labels)[box], self.nc).float()
             matches = owners[box], anchor, cell[:, 1], cell[:, 0], anchors[anchor], labels
             *place, anchors, labels, truth = (
                 each.to(device, non_blocking=True)

@@ -34,27 +34,33 @@ class Pairs(NamedTuple):
 
 
 def pairs_of(objects: Sequence[Boxes], levels: Sequence[Level], oriented: bool, device: torch.device) -> Pairs:
-    every, images = Boxes.joined(objects), np.repeat(np.arange(len(objects)), [len(boxes) for boxes in objects])
+    every = Boxes.joined(objects)
+    images = np.repeat(np.arange(len(objects)), [len(boxes) for boxes in objects])
     if oriented:
         truth = upstream.xyxyxyxy2xywhr(every.polygons.reshape(-1, 8)).reshape(-1, 5).astype(np.float32)
         usable = (truth[:, 2:4] >= _THINNEST).all(1)
     else:
-        truth, usable = np.hstack([every.xyxy[:, :2] + every.sides / 2, every.sides]), every.xyxy.sum(1) > 0
+        truth = np.hstack([every.xyxy[:, :2] + every.sides / 2, every.sides])
+        usable = every.xyxy.sum(1) > 0
     half = truth[:, 2:4].clip(levels[:2][-1][2]) / 2  # a small object still gets some cells
     cos, sin = (turn(truth[:, 4] if oriented else np.zeros(len(truth))) for turn in (np.cos, np.sin))
     reach = half * np.abs(cos)[:, None] + half[:, ::-1] * np.abs(sin)[:, None]
-    parts, first = [], 0
+    parts = []
+    first = 0
     for rows, columns, stride in levels:
         low = np.floor((truth[:, :2] - reach) / stride + 0.5).clip(0).astype(int)
         spans = (np.ceil((truth[:, :2] + reach) / stride - 0.5).clip(0, [columns, rows]).astype(int) - low).clip(0)
         owner, place = _runs(spans.prod(1) * usable)
         row, column = np.divmod(place, spans[owner, 0])
-        row, column = row + low[owner, 1], column + low[owner, 0]
+        row = row + low[owner, 1]
+        column = column + low[owner, 0]
         centre = (np.column_stack([column, row]) + 0.5) * stride
         parts.append((owner, first + row * columns + column, centre, np.full((len(owner), 1), stride)))
         first += rows * columns
     owner, cell, centre, strides = map(np.concatenate, zip(*parts, strict=True))
-    (x, y), cos, sin = (centre - truth[owner, :2]).T, cos[owner], sin[owner]
+    (x, y) = (centre - truth[owner, :2]).T
+    cos = cos[owner]
+    sin = sin[owner]
     (inside,) = (half[owner] >= np.abs([x * cos + y * sin, y * cos - x * sin]).T).all(1).nonzero()
     kept = inside[np.argsort(owner[inside], kind="stable")]
     owner = owner[kept]
@@ -78,8 +84,10 @@ def assigned(
     `counts` are those of objects, images and cells. An object claims its `best` cells by score and overlap; a cell that
     several claim goes to the object that it overlaps most; with `single`, an object then keeps only one.
     """
-    (objects, images, cells), merit = counts, scores.sqrt() * overlaps**6
-    owner, cell = pairs.owner, pairs.image * cells + pairs.cell
+    (objects, images, cells) = counts
+    merit = scores.sqrt() * overlaps**6
+    owner = pairs.owner
+    cell = pairs.image * cells + pairs.cell
     order = merit.argsort(descending=True, stable=True)
     order = order[owner[order].argsort(stable=True)]
     ranks = torch.arange(len(owner), device=owner.device) - torch.searchsorted(owner, owner)

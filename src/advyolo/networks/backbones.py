@@ -24,7 +24,8 @@ class Backbone(nn.Module):
 
     def __init__(self, name: str) -> None:
         super().__init__()
-        timm, architecture = import_extra("timm", "transformers", name), name.removeprefix(PREFIX)
+        timm = import_extra("timm", "transformers", name)
+        architecture = name.removeprefix(PREFIX)
         # Only a registered name: timm would fetch any other from the hub.
         require(architecture in timm.list_models(), f"{name}: timm has no architecture of that name")
         self.body = timm.create_model(architecture, pretrained=False, num_classes=0)
@@ -49,7 +50,8 @@ class Backbone(nn.Module):
         try:
             missing = self.body.load_state_dict(safetensors.torch.load_file(folder / "model.safetensors"), False)[0]
             settings = _description(folder)["pretrained_cfg"]
-            self.mean[:, 0, 0], self.deviation[:, 0, 0] = torch.tensor(settings["mean"]), torch.tensor(settings["std"])
+            self.mean[:, 0, 0] = torch.tensor(settings["mean"])
+            self.deviation[:, 0, 0] = torch.tensor(settings["std"])
         except (OSError, KeyError, RuntimeError, TypeError, safetensors.SafetensorError) as error:
             raise InputError(f"{folder}: not a timm model with a model.safetensors ({first_line(error)})") from error
         require(not missing, f"{folder}: lacks {len(missing)} of its weights, such as {missing and missing[0]}")
@@ -60,7 +62,8 @@ class Tap(nn.Module):
 
     def __init__(self, level: int, inputs: int, outputs: int) -> None:
         super().__init__()
-        self.level, self.narrowed = level, Conv(inputs, outputs)
+        self.level = level
+        self.narrowed = Conv(inputs, outputs)
 
     def forward(self, maps: list[Tensor]) -> Tensor:
         return self.narrowed(maps[self.level])

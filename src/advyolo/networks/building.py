@@ -83,7 +83,8 @@ def _fuse_blocks(network: Network, fusion: str, scale: str) -> None:
     places = [layer for layer in network.model if isinstance(layer, upstream.C2f)]
     c3_depth = 0.67 if scale == "m" else 0.33
     for place, c2f in enumerate(places):
-        inputs, outputs = c2f.cv1.conv.in_channels, c2f.cv2.conv.out_channels
+        inputs = c2f.cv1.conv.in_channels
+        outputs = c2f.cv2.conv.out_channels
         repeats = math.ceil(round((3, 6, 9, 3, 3, 3, 3, 3)[place] * c3_depth, 1))
         c3 = upstream.C3(inputs, outputs, repeats, shortcut=place < 4)
         c3k2 = upstream.C3k2(inputs, outputs, 1, c3k=scale == "m" or place in (2, 3, 7), e=0.25 if place < 2 else 0.5)

@@ -22,7 +22,8 @@ class TrainingLoss:
     """Takes the head's raw output, the objects of each image, and the input batch. It equals Ultralytics' own."""
 
     def __init__(self, network: Network) -> None:
-        self._head, self._gains = network.model[-1], upstream.DEFAULT_CFG
+        self._head = network.model[-1]
+        self._gains = upstream.DEFAULT_CFG
         self._oriented = isinstance(self._head, upstream.OBB)
         self._class_weights = getattr(network, "class_weights", None)
 
@@ -34,7 +35,8 @@ class TrainingLoss:
             return self._anchored(raw, objects, link, apart)
         branches = [(raw, 1.0, 10, False)] if "scores" in raw else [(raw[key], *of) for key, of in _BRANCHES.items()]
         levels = [(*x.shape[2:], images.shape[2] / x.shape[2]) for x in branches[0][0]["feats"]]
-        pairs, losses = pairs_of(objects, levels, self._oriented, images.device), []
+        pairs = pairs_of(objects, levels, self._oriented, images.device)
+        losses = []
         for branch, share, best, single in branches:
             logits = branch["scores"].mT.float()
             logits = link.pooled(logits) if link else logits
@@ -70,12 +72,15 @@ class TrainingLoss:
         self, branch: dict[str, Tensor], logits: Tensor, pairs: Pairs, targets: Tensor, images: Tensor
     ) -> tuple[Tensor, Tensor]:
         """Each image's loss, and the sum of its target scores, by which it is to be divided."""
-        gains, (bins, boxes) = self._gains, self._decoded(branch, pairs)
+        gains = self._gains
+        (bins, boxes) = self._decoded(branch, pairs)
         # Binary cross-entropy is softplus(logit) − target · logit, and nearly all targets are 0.
-        everywhere, right = softplus(logits).sum(1), logits[pairs.image, pairs.cell, pairs.label]
+        everywhere = softplus(logits).sum(1)
+        right = logits[pairs.image, pairs.cell, pairs.label]
         if self._class_weights is not None:
             class_weights = self._class_weights.to(logits)
-            everywhere, right = everywhere * class_weights, right * class_weights[pairs.label]
+            everywhere = everywhere * class_weights
+            right = right * class_weights[pairs.label]
         terms = gains.box * (1 - self._overlaps(boxes, pairs, floor=0.01)) - gains.cls * right
         angles = pairs.truth[:, 4:] if self._oriented else torch.zeros_like(pairs.stride)
         distances = upstream.rbox2dist(pairs.truth[:, :4], pairs.centre, angles) / pairs.stride

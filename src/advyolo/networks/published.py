@@ -31,7 +31,8 @@ def fetch(name: str) -> Path:
     """The file in the cache. It gets there only once it is whole and has loaded."""
     if not is_published(name):
         raise unknown("published weights", name, _FILES)
-    path, url = cache_folder() / "published" / _file(name), f"{URL}/{_file(name)}"
+    path = cache_folder() / "published" / _file(name)
+    url = f"{URL}/{_file(name)}"
     if not path.exists():
         log.info("downloading %s (AGPL-3.0) to %s", url, path.parent)
         content = _download(url)

@@ -23,7 +23,8 @@ def warm_start(network: Network, donor: Network, path: object) -> None:
     blocks = [layer for layer in network.model if isinstance(layer, FusedBlock)]
     donated = [layer for layer in donor.model if type(layer) in _BRANCH_TYPES]
     if not (blocks and donated):
-        ours, theirs = network.state_dict(), donor.state_dict()
+        ours = network.state_dict()
+        theirs = donor.state_dict()
         alike = sum(key in theirs and theirs[key].shape == value.shape for key, value in ours.items())
         require(alike > 0.8 * len(ours), f"{path}: is of another architecture than the model to train")
         _copy_layers(network, donor)
@@ -46,7 +47,8 @@ def give_plain_head(network: Network, link: ClassLink) -> None:
     old = network.model[-1]
     towers = (old.cv2, old.cv3) if old.cv2 is not None else (old.one2one_cv2, old.one2one_cv3)
     head = upstream.Detect(len(link.data_names), old.reg_max, False, [1] * old.nl)
-    head.stride, (head.cv2, head.cv3) = old.stride, towers
+    head.stride = old.stride
+    (head.cv2, head.cv3) = towers
     known = torch.from_numpy(link.from_data)
     for tower in head.cv3:
         last = nn.Conv2d(tower[-1].in_channels, head.nc, 1)
@@ -56,7 +58,8 @@ def give_plain_head(network: Network, link: ClassLink) -> None:
         tower[-1] = last
     replace_layer(network, old, head)
     network.__class__ = upstream.DetectionModel  # which decides the loss
-    network.names, network.nc = dict(enumerate(link.data_names)), head.nc
+    network.names = dict(enumerate(link.data_names))
+    network.nc = head.nc
 
 
 def _copy_layers(network: Network, donor: Network) -> None:
@@ -88,7 +91,8 @@ def _favour(block: FusedBlock, branch: int) -> None:
         block.weights[branch] = 2.0
     if isinstance(block.mix, upstream.Conv):
         weight = block.mix.conv.weight
-        channels, centre = len(weight), weight.shape[-1] // 2
+        channels = len(weight)
+        centre = weight.shape[-1] // 2
         first = branch * channels if block.weights is None else 0
         weight *= _OTHER_BRANCHES
         weight[:, first : first + channels, centre, centre] += torch.eye(channels)

@@ -12,7 +12,7 @@ from advyolo.reports.figures import Line, inline, line_chart
 from advyolo.reports.pages import write_page
 from advyolo.results import audit_tables as tables, verdict
 from advyolo.results.audit_result import RUNGS, AuditResult
-from advyolo.results.measures import accuracy_table, noted
+from advyolo.results.measures import accuracy_table, reader_notes
 
 _TONES = {verdict.BROKEN: "bad", verdict.PARTLY: "weak", verdict.ROBUST: "good", verdict.UNKNOWN: "unknown"}
 _COLOURS = {"data": 0, "base": 1, "weights": 3, "noise": 7}
@@ -47,7 +47,8 @@ def write_audit_report(folder: Path, result: AuditResult) -> list[Path]:
 
 def _curves(result: AuditResult, target: str) -> Markup:
     clean = result.clean[target]
-    start, lines = (0, clean.map, clean.map_interval), []
+    start = (0, clean.map, clean.map_interval)
+    lines = []
     for rung in RUNGS:
         if points := [(t.eps, t.map, t.map_interval) for t in result.threats if (t.target, t.knows) == (target, rung)]:
             lines.append(Line(f"knows {rung}", [start, *points], _COLOURS[rung]))
@@ -82,6 +83,6 @@ def _summary(result: AuditResult) -> str:
         parts.append(f"**{markdown_text(said.headline)}** {markdown_text(' '.join([said.loss, *said.details]))}")
         parts.append("\n".join(f"- {markdown_text(line)}" for line in said.untested))
         parts.append(f"Next, {said.why}:\n> {markdown_text(said.next)}")
-    remarks = [*verdict.caveats(result), *noted(result.dataset.skipped)]
+    remarks = [*verdict.caveats(result), *reader_notes(result.dataset.skipped)]
     parts += ["\n".join(f"- {markdown_text(line)}" for line in remarks), tables.threat_table(result).markdown()]
     return "\n\n".join(filter(None, parts))

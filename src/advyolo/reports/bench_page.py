@@ -9,7 +9,9 @@ from advyolo.results.bench_result import BenchResult
 
 def write_bench_report(folder: Path, results: BenchResult) -> list[Path]:
     attacks = [row for row in results.attacks if not row.control]
-    names, charts, written = list(dict.fromkeys(row.name for row in attacks)), [], [folder / "report.html"]
+    names = list(dict.fromkeys(row.name for row in attacks))
+    charts = []
+    written = [folder / "report.html"]
     for eps in sorted({row.eps for row in attacks}):
         points = {
             name: [(r.seconds_per_image or 0, r.atr, r.atr_interval) for r in attacks if (r.name, r.eps) == (name, eps)]

@@ -50,13 +50,13 @@ def _figure(width: float = 5.2, height: float = 3.7) -> Iterator[Figure]:
 
 def line_chart(lines: Sequence[Line], x_label: str, y_label: str, rate: bool = False, log_x: bool = False) -> Figure:
     with _figure(height=3.2 + 0.22 * ((len(lines) + 1) // 2)) as figure:
-        axes, handles = figure.subplots(), []
+        axes = figure.subplots()
+        handles = []
         for line in lines:
-            points, colour = (
-                [p for p in sorted(line.points, key=lambda p: p[0]) if p[1] is not None],
-                _colour(line.colour),
-            )
-            xs, ys = [p[0] for p in points], [p[1] or 0.0 for p in points]
+            points = [p for p in sorted(line.points, key=lambda p: p[0]) if p[1] is not None]
+            colour = _colour(line.colour)
+            xs = [p[0] for p in points]
+            ys = [p[1] or 0.0 for p in points]
             handles += axes.plot(xs, ys, "--" if line.dashed else "-", marker="o", markersize=4, color=colour)
             if points and not line.dashed:
                 low, high = np.array([p[2] or (p[1], p[1]) for p in points]).T

@@ -12,7 +12,7 @@ import numpy as np
 
 from advyolo.core.files import digest, write, write_json
 from advyolo.core.parsing import read_json
-from advyolo.core.tables import Cell, Number, Table, percent
+from advyolo.core.tables import Entry, Number, Table, percent
 from advyolo.metrics.rates import Estimate, defined
 from advyolo.reports import figures
 from advyolo.reports.figures import Figure
@@ -34,8 +34,11 @@ _MEASURES = {"atr": "ATR", "seconds_per_image": "seconds per image", "psnr": "PS
 
 
 def write_study_report(folder: Path, results: StudyResult) -> list[Path]:
-    pictures, sections, everything = read_json(folder / "gallery.json"), [], list[list[Cell]]()
-    written, stems = list[Path](), set[str]()
+    pictures = read_json(folder / "gallery.json")
+    sections = []
+    everything = list[list[Entry]]()
+    written = list[Path]()
+    stems = set[str]()
     for name, dataset in results.datasets.items():
         studies: list[tuple[str, list[Part]]] = [
             ("models", [("clean", accuracy_table(dataset.clean)), ("sizes", _sizes(dataset))])
@@ -63,7 +66,8 @@ def write_study_report(folder: Path, results: StudyResult) -> list[Path]:
 
 def _remove_outdated(folder: Path, written: list[Path]) -> None:
     """Only files that we listed as ours, since a user's own may lie among them."""
-    listing, names = folder / ".advyolo" / "written.json", {path.name for path in written}
+    listing = folder / ".advyolo" / "written.json"
+    names = {path.name for path in written}
     outdated = set(read_json(listing)) - names if listing.exists() else set()
     for path in [*folder.glob("tables/*"), *folder.glob("figures/*")]:
         if path.name in outdated:
@@ -104,7 +108,7 @@ def _shown(kind: str, rows: list[CellRecord], targets: list[str], pictures: Any)
 
 def _method_table(rows: list[CellRecord], targets: list[str]) -> Table:
     settings = [key for key in _SWEEPS if key == "eps" or len({row[key] for row in rows} - {None}) > 1][::-1]
-    cells: list[list[Cell]] = [
+    cells: list[list[Entry]] = [
         [
             row.method,
             ", ".join(name + "*" * (name in row.white_box) for name in row.sources),
@@ -134,7 +138,7 @@ def _sweep(key: str, rows: list[CellRecord]) -> Iterator[Part]:
 
 
 def _sizes(dataset: OnDataset) -> Table:
-    rows: list[list[Cell]] = [
+    rows: list[list[Entry]] = [
         [
             name,
             Number(size["parameters"] / 1e6, ".2f"),

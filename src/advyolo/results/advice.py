@@ -11,7 +11,8 @@ _OF_RELEASED = Invocation(audit=["audit", "--data", "DATA", "...", "--out", "run
 def next_command(result: AuditResult, target: str, is_weak: bool) -> tuple[str, list[str]]:
     """What it is for, and its words."""
     said = result.invocation or _OF_RELEASED
-    audit, untested = said.audit, result.untested.get(target, {})
+    audit = said.audit
+    untested = result.untested.get(target, {})
     failed = {check.name for check in result.checks if check.passed is False}
     if result.pending:
         return "finish the audit, if it is not still running", audit
@@ -46,7 +47,8 @@ def next_command(result: AuditResult, target: str, is_weak: bool) -> tuple[str, 
         better = _without(audit, "--source-minutes") if "sources-are-good" in failed else audit
         return "confirm this with the long protocol", [*better, "--full"]
     case = result.worst_case[target]
-    limit, rung = min(1, round((case.curve[-1].asr or 0) + 0.1, 2)), ["--knows", case.knows or "data"]
+    limit = min(1, round((case.curve[-1].asr or 0) + 0.1, 2))
+    rung = ["--knows", case.knows or "data"]
     return "hold later versions to this level", [
         *_without(audit, "--max-asr", "--knows"),
         *rung,

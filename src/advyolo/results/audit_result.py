@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from advyolo.core.tables import Cell, Number, Table
+from advyolo.core.tables import Entry, Number, Table
 from advyolo.metrics.rates import Difference
 from advyolo.results import audit_tables
 from advyolo.results.measures import CellRecord, DatasetRecord, Interval, ModelRecord, Run, ScoreRecord, accuracy_table
@@ -149,7 +149,7 @@ class Hardened(Trained):
 
     def lines(self) -> Lines:
         yield from super().lines()
-        rows: list[list[Cell]] = [[when, *map(Number, self[when].values())] for when in ("before", "after")]
+        rows: list[list[Entry]] = [[when, *map(Number, self[when].values())] for when in ("before", "after")]
         yield Table(
             f"mAP at ε = {self.eps:g}",
             ["", "clean", "worst transfer attack", "white-box", "mean under conditions"],

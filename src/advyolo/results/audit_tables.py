@@ -3,7 +3,7 @@
 from itertools import product
 from typing import TYPE_CHECKING
 
-from advyolo.core.tables import Cell, Number, Table, percent
+from advyolo.core.tables import Entry, Number, Table, percent
 from advyolo.results.measures import RATE_COLUMNS, ScoreRecord, footnote, long_table
 
 if TYPE_CHECKING:
@@ -14,7 +14,7 @@ _MOST_COMPARISONS = 60
 
 
 def threat_table(result: "AuditResult") -> Table:
-    rows: list[list[Cell]] = [
+    rows: list[list[Entry]] = [
         [t.target, t.knows, t.eps, Number(t.map, interval=t.map_interval), percent(t.asr, t.asr_interval), t.attack]
         for t in result.threats
     ]
@@ -32,7 +32,7 @@ def attack_table(result: "AuditResult") -> Table:
 
 
 def cell_table(result: "AuditResult") -> Table:
-    rows: list[list[Cell]] = [
+    rows: list[list[Entry]] = [
         [
             name,
             cell.method,
@@ -50,7 +50,7 @@ def cell_table(result: "AuditResult") -> Table:
 
 
 def noise_table(result: "AuditResult") -> Table:
-    rows: list[list[Cell]] = [
+    rows: list[list[Entry]] = [
         [
             name,
             point.eps,
@@ -67,7 +67,7 @@ def noise_table(result: "AuditResult") -> Table:
 
 
 def comparison_table(result: "AuditResult") -> Table:
-    rows: list[list[Cell]] = [
+    rows: list[list[Entry]] = [
         [
             "ATR"
             if row["of"] == "atr"
@@ -90,9 +90,10 @@ def comparison_table(result: "AuditResult") -> Table:
 
 def class_table(result: "AuditResult", target: str) -> Table:
     """The hardest hit first."""
-    clean, worst = result.clean[target], result.worst(target).scores[target]
+    clean = result.clean[target]
+    worst = result.worst(target).scores[target]
     lost = {name: (before or 0) - (worst.by_class[name] or 0) for name, before in clean.by_class.items()}
-    rows: list[list[Cell]] = [
+    rows: list[list[Entry]] = [
         [
             name,
             Number(clean.objects.get(name), ",.0f"),
@@ -110,8 +111,9 @@ def class_table(result: "AuditResult", target: str) -> Table:
 
 
 def size_table(result: "AuditResult", target: str) -> Table:
-    clean, worst = result.clean[target], result.worst(target).scores[target]
-    rows: list[list[Cell]] = [[size, Number(ap), Number(worst.by_size[size])] for size, ap in clean.by_size.items()]
+    clean = result.clean[target]
+    worst = result.worst(target).scores[target]
+    rows: list[list[Entry]] = [[size, Number(ap), Number(worst.by_size[size])] for size, ap in clean.by_size.items()]
     note = "Small is under 32² px and large is over 96² px, in the original image."
     return Table("mAP by size", ["size", "clean", "attacked"], rows, note)
 
@@ -119,7 +121,7 @@ def size_table(result: "AuditResult", target: str) -> Table:
 def outcome_table(result: "AuditResult", target: str) -> Table:
     scores = result.clean[target], result.worst(target).scores[target]
     kinds = ("found", "missed", "mislabelled", "displaced", "invented")
-    rows: list[list[Cell]] = [[kind, *(Number(score.outcomes[kind], ",.0f") for score in scores)] for kind in kinds]
+    rows: list[list[Entry]] = [[kind, *(Number(score.outcomes[kind], ",.0f") for score in scores)] for kind in kinds]
     if scores[0].outcomes["empty_images"]:
         rows.append(["false alarms per empty image", *map(_false_alarms, scores)])
     return Table(f"Objects at confidence {result.settings['confidence']}", ["outcome", "clean", "attacked"], rows)
@@ -131,9 +133,11 @@ def _false_alarms(score: ScoreRecord) -> Number:
 
 def csv_table(result: "AuditResult") -> Table:
     """With a row for each condition and target too, in the columns that apply."""
-    table, rows = long_table(result.clean, result.cells), list[list[Cell]]()
+    table = long_table(result.clean, result.cells)
+    rows = list[list[Entry]]()
     for row, name in product(result.conditions, result.clean):
-        score, rate = row.scores[name], (row.asr[name], *(row.asr_interval[name] or (None, None)))
-        figures: list[Cell] = [f"{row.name}:{row.level}", "", name, "", score.map, score.map50, *rate]
+        score = row.scores[name]
+        rate = (row.asr[name], *(row.asr_interval[name] or (None, None)))
+        figures: list[Entry] = [f"{row.name}:{row.level}", "", name, "", score.map, score.map50, *rate]
         rows.append([*figures, *[None] * (len(table.header) - len(figures) - 2), *(score.map_interval or (None, None))])
     return Table(table.title, table.header, [*table.rows, *rows])

@@ -1,6 +1,6 @@
 """A benchmark's results."""
 
-from advyolo.core.tables import Cell, Number, Table, percent
+from advyolo.core.tables import Entry, Number, Table, percent
 from advyolo.metrics.rates import Difference
 from advyolo.results.measures import CellRecord, DatasetRecord, ModelRecord, Run
 from advyolo.results.record import Lines, Record
@@ -17,7 +17,7 @@ class StepTimes(Record):
 
     def table(self) -> Table:
         ours = self.seconds["i-fgsm"]
-        rows: list[list[Cell]] = [
+        rows: list[list[Entry]] = [
             [_CONTENDERS.get(name, f"advyolo, {name}"), Number(1000 * seconds, ".1f"), Number(seconds / ours, ".2f")]
             for name, seconds in self.seconds.items()
         ]
@@ -49,14 +49,14 @@ class BenchResult(Run):
     white_box: list[CellRecord]
 
     def tables(self) -> list[Table]:
-        reaching: list[list[Cell]] = []
-        beating: list[list[Cell]] = []
+        reaching: list[list[Entry]] = []
+        beating: list[list[Entry]] = []
         for duel in self.duels:
-            rival: list[Cell] = [duel.rival, duel.eps, percent(duel.atr)]
+            rival: list[Entry] = [duel.rival, duel.eps, percent(duel.atr)]
             reaching.append([*rival, Number(duel.reached_at_steps, ".0f"), percent(duel.reached_in_share_of_time)])
-            ours: list[Cell] = [duel.auto_steps, percent(duel.auto_share_of_time), percent(duel.auto_atr)]
+            ours: list[Entry] = [duel.auto_steps, percent(duel.auto_share_of_time), percent(duel.auto_atr)]
             beating.append([*rival, *ours, Number(duel.map_left_ratio, ".2f")])
-        own: list[list[Cell]] = [
+        own: list[list[Entry]] = [
             [name, row.name, row.eps, percent(rate, row.asr_interval[name])]
             for row in self.white_box
             for name, rate in row.asr.items()

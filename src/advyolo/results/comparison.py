@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from advyolo.core.errors import require
-from advyolo.core.tables import Cell, Number, Table, markdown_text
+from advyolo.core.tables import Entry, Number, Table, markdown_text
 from advyolo.results.audit_result import RUNGS, AuditResult
 from advyolo.results.measures import CellRecord, Interval, ScoreRecord
 from advyolo.results.record import Lines, Record, Shown
@@ -38,7 +38,7 @@ class Comparison(Shown):
 
     def tables(self) -> list[Table]:
         settings = [[name, *(str(value)[:64] for value in values)] for name, values in self.differences.items()]
-        changes: list[list[Cell]] = [
+        changes: list[list[Entry]] = [
             [
                 *(row[key] for key in ("target", "attack", "eps")),
                 Number(row.first),
@@ -77,7 +77,9 @@ def compare(first: AuditResult, second: AuditResult, runs: list[str], max_drop: 
     if not pairs and len(first.clean) == len(second.clean):
         pairs = list(zip(first.clean, second.clean, strict=True))
     require(pairs, "the two runs have no target in common")
-    paired, changes, missed = first.dataset.sha256 == second.dataset.sha256, list[Change](), list[str]()
+    paired = first.dataset.sha256 == second.dataset.sha256
+    changes = list[Change]()
+    missed = list[str]()
     if max_drop is not None:
         require(0 <= max_drop <= 1, "--max-drop is a difference of mAP, 0 to 1")
         require(not (first.pending or second.pending), "--max-drop needs two finished audits")
@@ -86,17 +88,22 @@ def compare(first: AuditResult, second: AuditResult, runs: list[str], max_drop: 
     failed = [check.name for check in second.checks if check.passed is False and check.name != "enough-images"]
     doubts = [f"the second audit failed the check {name}" for name in failed]
     for ours, theirs in pairs:
-        start, before, after = len(changes), _scores(first, ours), _scores(second, theirs)
+        start = len(changes)
+        before = _scores(first, ours)
+        after = _scores(second, theirs)
         for attack, eps in (key for key in before if key in after):
-            (old, attackers), (new, later) = before[attack, eps], after[attack, eps]
+            (old, attackers) = before[attack, eps]
+            (new, later) = after[attack, eps]
             unpaired = "images" if not paired else "attackers" if attackers != later else None
             gap = new.estimate.minus(old.estimate) | ({"interval": None, "real": None} if unpaired else {})
             names = {"target": ours if ours == theirs else f"{ours} → {theirs}", "attack": attack, "eps": eps}
             changes.append(Change.parse({**names, "first": old.map, "second": new.map, **gap, "unpaired": unpaired}))
         if max_drop is not None:
-            one, other = first.models[ours], second.models[theirs]
+            one = first.models[ours]
+            other = second.models[theirs]
             missed += _drops(changes[start:], max_drop, is_same=one.sha256 is not None and one == other, doubts=doubts)
-    a, b = dict(_settings(first)), dict(_settings(second))
+    a = dict(_settings(first))
+    b = dict(_settings(second))
     differences = {name: [a.get(name), b.get(name)] for name in a | b if a.get(name) != b.get(name)}
     result = Comparison(runs=runs, differences=differences, changes=changes, max_drop=max_drop, missed=missed)
     tables = [table.markdown() for table in result.tables() if table.rows]
@@ -126,7 +133,8 @@ def _scores(result: AuditResult, target: str) -> dict[tuple[str, int], tuple[Sco
     faced: list[tuple[int, Any]] = []
     for kind, label in (("attacks", ""), ("white_box", ", white-box"), ("adaptive", ", adaptive")):
         for cell in (cell for cell in result[kind] if target in cell.scores):
-            name, attacker = cell.name + label, _attacker(result, cell, target)
+            name = cell.name + label
+            attacker = _attacker(result, cell, target)
             name += f", from {', '.join(cell.sources)}" * ((name, cell.eps) in scores)
             scores[name, cell.eps] = cell.scores[target], frozenset([attacker])
             faced += [(cell.eps, attacker)] * (RUNGS.index(cell.rung(target)) <= RUNGS.index(result.knows))

@@ -28,9 +28,11 @@ def halving_bracket(found: Sequence[Threat], rung: str | None) -> tuple[int, int
 
 def worst_case(result: AuditResult, target: str) -> WorstCase:
     found = [threat for threat in result.threats if threat.target == target]
-    rung, curve = strongest(found, result.knows), []
+    rung = strongest(found, result.knows)
+    curve = []
     for eps in sorted({cell.eps for cell in result.attacks if cell.control}):
-        worst, clean = result.worst(target, eps), result.clean[target].estimate
+        worst = result.worst(target, eps)
+        clean = result.clean[target].estimate
         noise = worst_cell([cell for cell in result.cells if cell.control], target, RUNGS[0], eps)
         rates = (cell.scores[target].estimate.lost_from(clean) for cell in (worst, noise))
         point = Point(

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from advyolo.core.tables import Cell, Number, Table, percent
+from advyolo.core.tables import Entry, Number, Table, percent
 from advyolo.metrics.rates import Estimate
 from advyolo.results.record import Record, Shown
 
@@ -101,7 +101,7 @@ class CellRecord(Record):
     def method(self) -> str:
         return self.name + "†" * self.reconstruction
 
-    def rate_cells(self) -> list[Cell]:
+    def rate_cells(self) -> list[Entry]:
         return [
             *(percent(rate, self.asr_interval[name], name in self.white_box) for name, rate in self.asr.items()),
             percent(self.atr, self.atr_interval),
@@ -122,7 +122,7 @@ def rate_fields(asr: Mapping[str, Estimate], black_box: Sequence[str]) -> dict[s
     }
 
 
-def noted(skipped: Sequence[str]) -> list[str]:
+def reader_notes(skipped: Sequence[str]) -> list[str]:
     """What a reader skipped or doubted, in a few lines."""
     more = len(skipped) - _MOST_NOTES
     rest = [f"... and {more} more; `advyolo data --json` lists them all."] * (more > 0)
@@ -136,7 +136,7 @@ def footnote(rows: Sequence[CellRecord]) -> str:
 
 
 def accuracy_table(scores: Mapping[str, Accuracy], title: str = "Clean accuracy") -> Table:
-    rows: list[list[Cell]] = [
+    rows: list[list[Entry]] = [
         [name, Number(score.map, interval=score.get("map_interval")), Number(score.map50)]
         for name, score in scores.items()
     ]
@@ -147,7 +147,7 @@ def long_table(clean: Mapping[str, ScoreRecord], cells: Sequence[CellRecord]) ->
     """One row for each attack and target."""
     of_attack = ("eps", "steps", "mu", "seed", "reconstruction", "atr", "seconds_per_image", "psnr", "ssim")
     header = ["attack", "sources", "target", "white_box", "map", "map50", "asr", "asr_low", "asr_high", *of_attack]
-    rows: list[list[Cell]] = []
+    rows: list[list[Entry]] = []
     for name, score in clean.items():
         unused = [None] * (4 + len(of_attack))
         rows.append(["clean", "", name, "", score.map, score.map50, *unused, *(score.map_interval or (None, None))])

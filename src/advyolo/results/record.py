@@ -44,7 +44,8 @@ def _fresh(default: Any) -> Any:
 
 
 def _parsed(hint: Any, value: Any) -> Any:
-    kind, inner = get_origin(hint) or hint, get_args(hint)
+    kind = get_origin(hint) or hint
+    inner = get_args(hint)
     if value is None or kind is UnionType:
         return value and _parsed(inner[0], value)
     if kind in (list, Sequence):

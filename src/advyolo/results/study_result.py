@@ -1,6 +1,6 @@
 """A study's results, and its dry run."""
 
-from advyolo.core.tables import Cell, Number, Table
+from advyolo.core.tables import Entry, Number, Table
 from advyolo.results.measures import CellRecord, DatasetRecord, ModelRecord, Run, ScoreRecord, accuracy_table
 from advyolo.results.record import Lines, Record, Shown
 
@@ -42,7 +42,7 @@ class DryRun(Shown):
     seconds: float
 
     def lines(self) -> Lines:
-        rows: list[list[Cell]] = [
+        rows: list[list[Entry]] = [
             [row.dataset, row.work, "done" if row.done else "to do", Number(row.seconds / 60, ".1f")]
             for row in self.plan
         ]

@@ -3,7 +3,7 @@
 from typing import Any
 
 from advyolo.core.tables import Number, Table
-from advyolo.results.measures import accuracy_table, noted
+from advyolo.results.measures import accuracy_table, reader_notes
 from advyolo.results.record import Lines, Shown
 
 
@@ -96,7 +96,7 @@ class DataSummary(Shown):
         yield f"{self.format}, split {self.split}: {self.images} images, {self.boxes} boxes"
         yield f"{self.difficult} difficult, {self.ignored_regions} ignored regions, {self.empty_images} empty images"
         yield Table("Classes", ["class", "boxes"], list(self.classes.items()))
-        yield from noted(self.skipped)
+        yield from reader_notes(self.skipped)
         yield from (f"Drew {path}" for path in self.drawn)
 
 

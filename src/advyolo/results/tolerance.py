@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from itertools import pairwise
 from statistics import fmean
 
-from advyolo.core.tables import Cell, Number, Table, percent
+from advyolo.core.tables import Entry, Number, Table, percent
 from advyolo.results.measures import Interval, ScoreRecord
 from advyolo.results.record import Record
 
@@ -65,10 +65,12 @@ def missed(conditions: Sequence[ConditionRecord], target: str, most: float) -> I
 
 
 def condition_table(conditions: Sequence[ConditionRecord], target: str, summary: Tolerance) -> Table:
-    by_name, rows = _by_name(conditions), list[list[Cell]]()
+    by_name = _by_name(conditions)
+    rows = list[list[Entry]]()
     for name, tenth in summary.tenth_at.items():
         for row in by_name[name]:
-            score, first = row.scores[target], row is by_name[name][0]
+            score = row.scores[target]
+            first = row is by_name[name][0]
             gone = "" if not (first and row.unit) else "beyond these" if tenth is None else row.words(tenth)
             lost = percent(row.asr[target], row.asr_interval[target])
             rows.append([name * first, row.words(), Number(score.map, interval=score.map_interval), lost, gone])

@@ -13,7 +13,10 @@ ATTACKERS = {
     "base": "an attacker who has public pretrained weights",
     "weights": "an attacker who has its weights",
 }
-BROKEN, PARTLY, ROBUST, UNKNOWN = "not robust", "only partly robust", "robust", "not shown to be robust"
+BROKEN = "not robust"
+PARTLY = "only partly robust"
+ROBUST = "robust"
+UNKNOWN = "not shown to be robust"
 _BROKEN_FROM, _ROBUST_UP_TO = 0.5, 0.2  # shares of the mAP, or of the objects found
 _LEAST_HELP = 0.05  # of the clean mAP
 _LIMITS = {
@@ -76,9 +79,11 @@ def _paragraph(verdict: Verdict) -> str:
 
 
 def _verdict(result: AuditResult, target: str) -> Verdict:
-    case, eps = result.worst_case[target], result.headline_eps
+    case = result.worst_case[target]
+    eps = result.headline_eps
     point = next(point for point in case.curve if point.eps == eps)
-    fate, defence = _fate(result, point), _defence(result, target)
+    fate = _fate(result, point)
+    defence = _defence(result, target)
     top = fate == UNKNOWN or result.worst(target).supplied
     against = _attacker(result, result.knows if top or not case.knows else case.knows)
     against += f", up to ε = {eps}" * (fate in (ROBUST, PARTLY))
@@ -99,7 +104,8 @@ def _verdict(result: AuditResult, target: str) -> Verdict:
 def _fate(result: AuditResult, point: Point) -> str:
     """Objects count too: an attack may sink every score under the operating confidence, and leave their order."""
     plain = result.models[point.target].defends or point.target  # what a defence itself loses is lost too
-    clean, hit = result.clean[plain].outcomes, result.worst(point.target).scores[point.target].outcomes
+    clean = result.clean[plain].outcomes
+    hit = result.worst(point.target).scores[point.target].outcomes
     hidden, invented = (
         change / max(clean["found"], 1)
         for change in (clean["found"] - hit["found"], hit["invented"] - clean["invented"])
@@ -128,7 +134,8 @@ def _loss(result: AuditResult, point: Point) -> str:
 
 
 def _details(result: AuditResult, point: Point) -> Iterator[str]:
-    target, case = point.target, result.worst_case[point.target]
+    target = point.target
+    case = result.worst_case[point.target]
     spread = f" ({Number(None, '.0%', point.asr_interval).spread})" if point.asr_interval else ""
     yield (
         f"Its accuracy (mAP) goes from {result.clean[target].map:.3f} to {point.map:.3f}, a loss of {point.asr:z.0%}"
@@ -157,7 +164,8 @@ def _defence(result: AuditResult, target: str) -> tuple[str, str] | None:
     ours, theirs = (worst_cell(result.cells, name, knows, result.headline_eps).scores[name] for name in (target, plain))
     gain = ours.estimate.minus(theirs.estimate)
     helps = result.worst_case[target].knows and gain["real"] and (gain["difference"] or 0) >= _LEAST_HELP * clean
-    word, cost = "helps" if helps else "does not help", 1 - (result.clean[target].map or 0) / clean
+    word = "helps" if helps else "does not help"
+    cost = 1 - (result.clean[target].map or 0) / clean
     return word, (
         f"The defence {word}: under attack the mAP is {ours.map:.3f} with it and {theirs.map:.3f} without, and it "
         f"costs {max(cost, 0):.0%} of the clean mAP."

@@ -68,7 +68,9 @@ class Batches:
     """Cuts the next step's crops on other threads while this step is learnt. Each crop depends only on its place."""
 
     def __init__(self, crops: Crops, seed: tuple[int, ...], threads: int) -> None:
-        self._crops, self._seed, self._pool = crops, seed, ThreadPoolExecutor(threads)
+        self._crops = crops
+        self._seed = seed
+        self._pool = ThreadPoolExecutor(threads)
         self._ahead: dict[tuple[int, int, int], Iterator[tuple[Array, Boxes]]] = {}
 
     def close(self) -> None:

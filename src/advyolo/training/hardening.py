@@ -6,13 +6,13 @@ from dataclasses import dataclass
 import numpy as np
 from torch import Tensor
 
-from advyolo.attacks.loop import Member, climb
+from advyolo.attacks.loop import LinkedSource, run_steps
 from advyolo.attacks.objectives import DetectorLoss
 from advyolo.attacks.parts import Attack, Batch
 from advyolo.attacks.steps import Sign, UniformStart
 from advyolo.core.boxes import Boxes
 from advyolo.core.classes import ClassLink
-from advyolo.detectors.yolo_source import YoloSource
+from advyolo.detectors.yolo.source import YoloSource
 from advyolo.networks.building import Network
 from advyolo.training.trainer import mixed_precision
 
@@ -34,10 +34,10 @@ class Hardener:
         self, network: Network, images: Tensor, objects: Sequence[Boxes], link: ClassLink, rng: np.random.Generator
     ) -> Tensor:
         eps = _SHARE * self.eps
-        member = Member(YoloSource(network, images.shape[3]), link)
+        member = LinkedSource(YoloSource(network, images.shape[3]), link)
         batch = Batch(images * 255, objects, [rng] * len(images), rng, {}, eps)
         network.eval()  # so that attacking leaves BatchNorm's statistics alone
         with mixed_precision(images.device):
-            images = climb(self.attack, [member], batch, eps)[0] / 255
+            images = run_steps(self.attack, [member], batch, eps)[0] / 255
         network.train()
         return images

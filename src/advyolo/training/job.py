@@ -106,8 +106,10 @@ class Training:
         names = self.dataset.names
         if isinstance(self.model, str):
             return self._built(building.canonical(self.model), self.weights), ClassLink(names, names)
-        (handle,), checkpoint = open_models([self.model], _CPU, self.class_map), checkpoints.load(self.model)
-        head, link = checkpoint.network.model[-1], handle.link(names, _CPU)
+        (handle,) = open_models([self.model], _CPU, self.class_map)
+        checkpoint = checkpoints.load(self.model)
+        head = checkpoint.network.model[-1]
+        link = handle.link(names, _CPU)
         heads = isinstance(head, upstream.Detect) if self.new_head else type(head).__name__ in _TRAINABLE_HEADS
         require(checkpoint.model or heads, f"{handle.where}: a {type(head).__name__} head cannot be trained here")
         fused = isinstance(head, upstream.Detect) and checkpoint.network.is_fused()

@@ -39,10 +39,13 @@ def attacker_source(
     recipe, pixels = (_SCRATCH, _SCRATCH_PIXELS) if base is None else (_FROM_BASE, _FROM_BASE_PIXELS)
     if full:  # which has four times the steps to decay in
         recipe = replace(recipe, optimisers=replace(recipe.optimisers, decay=recipe.optimisers.decay / 2))
-    model, weights = lean.NAME if base is None else base, tuple[Stored, ...]()
+    model = lean.NAME if base is None else base
+    weights = tuple[Stored, ...]()
     if backbones.is_backbone(base):
-        model, weights = backbones.model_for(base), (base,)
-    recipe, new_head = replace(recipe, imgsz=imgsz), base is not None
+        model = backbones.model_for(base)
+        weights = (base,)
+    recipe = replace(recipe, imgsz=imgsz)
+    new_head = base is not None
     training = Training(model, _enough(dataset), recipe, weights, tile, class_map=class_map, new_head=new_head)
     if base is not None:
         training.start()  # which refuses a bad base
@@ -53,7 +56,8 @@ def attacker_source(
 def _enough(dataset: Dataset) -> Dataset:
     """A random part of a large dataset, with images of every class in turn, so that rare classes keep theirs."""
     pixels = np.array([np.prod(sample.image.size) for sample in dataset.samples])
-    turns, seen = np.zeros(len(dataset)), np.zeros(len(dataset.names) + 1)
+    turns = np.zeros(len(dataset))
+    seen = np.zeros(len(dataset.names) + 1)
     for index in np.random.default_rng(SEED).permutation(len(dataset)):
         labels = np.unique(dataset.samples[index].boxes.objects.labels).tolist() or [-1]
         turns[index] = seen[labels].min()

@@ -86,10 +86,12 @@ def fit(
     network.to(device, memory_format=torch.channels_last).train()
     for name, weight in network.named_parameters():
         weight.requires_grad_(".dfl." not in name)
-    loss_of, steppers = TrainingLoss(network), recipe.optimisers.of(network)
+    loss_of = TrainingLoss(network)
+    steppers = recipe.optimisers.of(network)
     rates = [stepper.defaults["lr"] * recipe.rate for stepper in steppers]
     effort = _restore(state_file, network, steppers) if state_file.exists() else Effort()
-    started, saved_at = time.monotonic() - effort.seconds, effort.seconds
+    started = time.monotonic() - effort.seconds
+    saved_at = effort.seconds
     with (
         bar("training", 1.0) as report,
         closing(Batches(crops, (recipe.seed, rank), torch.get_num_threads())) as batches,

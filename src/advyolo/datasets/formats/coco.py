@@ -8,8 +8,8 @@ from typing import Any
 from advyolo.core.boxes import CROWD, OBJECT, Size
 from advyolo.core.errors import InputError, require
 from advyolo.core.parsing import flag, identifier, located, lower_keys, number, read_json
-from advyolo.datasets import folders, pairing
 from advyolo.datasets.choices import Choices
+from advyolo.datasets.discovery import folders, pairing
 from advyolo.datasets.listing import Catalogue, Entry, Label, Listing, Splits, at_size, upright
 
 _SECTIONS = {"images", "annotations", "categories"}
@@ -20,7 +20,8 @@ def read(root: Path, choices: Choices) -> Listing | None:
     """The annotation file that `root` is, or those in it and in the folders a little below."""
     below = (path for path in folders.walk(root, {".json"}, 2) if not path.name.lower().startswith(_OTHER_TASKS))
     paths = [root] if root.is_file() and root.suffix.lower() == ".json" else choices.wanted(list(below), root)
-    listing, finder = Listing(), pairing.Finder(root, choices.images)
+    listing = Listing()
+    finder = pairing.Finder(root, choices.images)
     for path in paths:
         content = read_json(path)
         if isinstance(content, dict) and lower_keys(content).keys() >= _SECTIONS:
@@ -56,7 +57,8 @@ def _add(listing: Listing, path: Path, content: dict[str, Any], find: Any, split
     labels = defaultdict(list)
     for count, item in enumerate(map(lower_keys, content["annotations"]), 1):
         with located(f"{path}, annotation {count}"):
-            image, category = identifier(item["image_id"]), identifier(item["category_id"])
+            image = identifier(item["image_id"])
+            category = identifier(item["category_id"])
             if image not in pictures or category not in names:
                 raise ValueError(f"image_id {image} or category_id {category} is not declared")
             label = box_of(item, names[category], CROWD if flag(item.get("iscrowd")) else OBJECT)

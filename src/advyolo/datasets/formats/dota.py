@@ -4,8 +4,8 @@ from pathlib import Path
 
 from advyolo.core.boxes import DIFFICULT, OBJECT, Size
 from advyolo.core.parsing import number, read_rows
-from advyolo.datasets import layouts
 from advyolo.datasets.choices import Choices
+from advyolo.datasets.discovery import layouts
 from advyolo.datasets.listing import Label, Listing, polygon
 
 _FLAGS = ("0", "1", "2")

@@ -6,8 +6,9 @@ from xml.etree.ElementTree import Element
 
 from advyolo.core.boxes import Size
 from advyolo.core.parsing import child_text, number, split_row
-from advyolo.datasets import elements, layouts
 from advyolo.datasets.choices import Choices
+from advyolo.datasets.discovery import layouts
+from advyolo.datasets.formats import xml_elements as elements
 from advyolo.datasets.listing import Label, Listing, at_size, polygon
 
 

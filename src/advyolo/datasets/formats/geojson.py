@@ -7,11 +7,12 @@ from pathlib import Path
 
 from advyolo.core.boxes import Size
 from advyolo.core.errors import InputError
-from advyolo.datasets import features, folders, pairing
 from advyolo.datasets.choices import Choices
-from advyolo.datasets.features import Layer
-from advyolo.datasets.ground import Atlas
-from advyolo.datasets.images import ImageFile
+from advyolo.datasets.discovery import folders, pairing
+from advyolo.datasets.geo import features
+from advyolo.datasets.geo.features import Layer
+from advyolo.datasets.geo.ground import Atlas
+from advyolo.datasets.images.image_file import ImageFile
 from advyolo.datasets.listing import Entry, Label, Listing, Splits
 
 Found = dict[Path, list[Label]]
@@ -21,12 +22,15 @@ _AFFIXES = (r"[-_. ]+([a-z]+|v\d+|\(\d+\))$", r"^[a-z]+[-_. ]+")
 def read(root: Path, choices: Choices) -> Listing | None:
     if root.is_file() and root.suffix.lower() in folders.READ_SUFFIXES:
         beside = folders.find(root.parent, f"{root.stem}.geojson")
-        top, files, images = root.parent, [beside] if beside else [], [root]
+        top = root.parent
+        files = [beside] if beside else []
+        images = [root]
     else:
         top = root.parent if root.is_file() else root
         files = choices.wanted(features.files(root), top)
         if root.is_file() and pairing.likeness(root.absolute().parent.name) < 0:
-            top, files = root.absolute().parent.parent, [file.absolute() for file in files]
+            top = root.absolute().parent.parent
+            files = [file.absolute() for file in files]
         images = folders.images(choices.images or top, 3 if root.is_file() else 64) if files else []
     if not files:
         return None
@@ -42,7 +46,8 @@ def read(root: Path, choices: Choices) -> Listing | None:
     if not shared and root.is_file():
         own = {image: found for image, found in own.items() if found}
     if numbered := _by_numbers(shared, [image for image in own if not own[image]]):
-        own, shared = own | numbered, []
+        own = own | numbered
+        shared = []
     for image, found in own.items():
         if found:
             listing.entries.append(Entry(image, partial(_own, choices, image, found), _splits(top, image, *found)))
@@ -64,7 +69,8 @@ def _splits(top: Path, *paths: Path) -> Splits:
 
 def _by_affix(files: list[Path], own: dict[Path, list[Path]]) -> list[Path]:
     """Give an image the files whose stems are its own and one more word, as `a_ships` or `a.tif`. Returns the rest."""
-    stems, rest = defaultdict(list), []
+    stems = defaultdict(list)
+    rest = []
     for image in own:
         stems[folders.folded(image.stem)].append(image)
     for file in files:
@@ -115,7 +121,8 @@ def _add_shared(listing: Listing, top: Path, files: list[Path], images: list[Pat
 
     layers: dict[Path, dict[Path, list[Label]]] = defaultdict(dict)
     named: dict[Path, Splits] = defaultdict(tuple)
-    covered, unplaced = set(), []
+    covered = set()
+    unplaced = []
     for file in files:
         notes: list[str] = []
         split = folders.split_named_in(*folders.below(file, top), file.stem)

@@ -9,8 +9,9 @@ import cv2
 
 from advyolo.core.boxes import Size
 from advyolo.core.parsing import child_text, whole
-from advyolo.datasets import elements, folders, layouts
 from advyolo.datasets.choices import Choices
+from advyolo.datasets.discovery import folders, layouts
+from advyolo.datasets.formats import xml_elements as elements
 from advyolo.datasets.listing import Label, Listing, at_size, upright
 
 _FIRST_ID = 100_000_000

@@ -7,8 +7,8 @@ from pathlib import Path
 from advyolo.core.boxes import Size
 from advyolo.core.errors import require
 from advyolo.core.parsing import number, read_rows, whole
-from advyolo.datasets import folders, pairing
 from advyolo.datasets.choices import Choices
+from advyolo.datasets.discovery import folders, pairing
 from advyolo.datasets.listing import Entry, Label, Listing, Splits, upright
 
 NAMES = (
@@ -56,7 +56,8 @@ def read(root: Path, choices: Choices) -> Listing | None:
 
 def _validation_stems() -> list[set[str]]:
     """The archive has no split. Ours holds out as many images as the paper does: 133 with objects and 27 without."""
-    rng, held = random.Random(2026), []
+    rng = random.Random(2026)
+    held = []
     for total, count in ((650, 133), (150, 27)):
         numbers = list(range(1, total + 1))
         rng.shuffle(numbers)

@@ -2,8 +2,8 @@
 
 from pathlib import Path
 
-from advyolo.datasets import folders
 from advyolo.datasets.choices import Choices
+from advyolo.datasets.discovery import folders
 from advyolo.datasets.listing import Entry, Listing
 
 

@@ -4,12 +4,13 @@ from pathlib import Path
 
 from advyolo.core.boxes import CROWD, DIFFICULT, OBJECT, Size
 from advyolo.core.parsing import number, read_rows, whole
-from advyolo.datasets import layouts
 from advyolo.datasets.choices import Choices
+from advyolo.datasets.discovery import layouts
 from advyolo.datasets.listing import Label, Listing, upright
 
 NAMES = ("pedestrian", "people", "bicycle", "car", "van", "truck", "tricycle", "awning-tricycle", "bus", "motor")
-_IGNORED_REGION, _OTHERS = 0, 11
+_IGNORED_REGION = 0
+_OTHERS = 11
 
 
 def read(root: Path, choices: Choices) -> Listing | None:

@@ -7,17 +7,18 @@ from xml.etree.ElementTree import Element
 
 from advyolo.core.boxes import Size
 from advyolo.core.parsing import child_text, number, read_xml
-from advyolo.datasets import elements, folders, layouts
 from advyolo.datasets.choices import Choices
-from advyolo.datasets.elements import numbers
-from advyolo.datasets.formats import fair1m
+from advyolo.datasets.discovery import folders, layouts
+from advyolo.datasets.formats import fair1m, xml_elements as elements
+from advyolo.datasets.formats.xml_elements import numbers
 from advyolo.datasets.listing import Label, Listing, at_size, polygon, rotated, upright
 
 _DIOR_CORNERS = [f"{axis}_{at}" for at in ("left_top", "right_top", "right_bottom", "left_bottom") for axis in "xy"]
 
 
 def read(root: Path, choices: Choices) -> Listing | None:
-    reader, parts = partial(_labels, choices), layouts.parts(root, r"annotations|labels", 2, choices)
+    reader = partial(_labels, choices)
+    parts = layouts.parts(root, r"annotations|labels", 2, choices)
     if listing := layouts.read_parts(root, parts, ".xml", reader, choices):
         return listing
     # As labelling tools save them: each XML beside its image. A satellite's metadata may lie there too.
@@ -42,7 +43,8 @@ def _labels(choices: Choices, path: Path, size: Size, notes: list[str]) -> list[
 def _object(origin: int, element: Element) -> Label:
     if element.find("possibleresult") is not None:
         return fair1m.parse_object(element)
-    name, kind = child_text(element, "name"), elements.kind_of(element)
+    name = child_text(element, "name")
+    kind = elements.kind_of(element)
     if (box := element.find("robndbox")) is not None:
         if box.find(_DIOR_CORNERS[0]) is not None:
             return polygon(name, numbers(box, *_DIOR_CORNERS), kind)

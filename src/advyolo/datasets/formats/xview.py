@@ -8,8 +8,9 @@ from typing import Any
 from advyolo.core.boxes import Size
 from advyolo.core.errors import require
 from advyolo.core.parsing import identifier, located, number, read_head, split_row, whole
-from advyolo.datasets import features, folders, pairing
 from advyolo.datasets.choices import Choices
+from advyolo.datasets.discovery import folders, pairing
+from advyolo.datasets.geo import features
 from advyolo.datasets.listing import Entry, Label, Listing
 
 NAMES = {
@@ -32,10 +33,12 @@ def read(root: Path, choices: Choices) -> Listing | None:
     found = [path for path in features.files(root) if '"bounds_imcoords"' in read_head(path)]
     if not (files := choices.wanted(found, root if root.is_dir() else root.parent)):
         return None
-    listing, finder = Listing(tuple(NAMES.values()), files=set(files)), pairing.Finder(root, choices.images)
+    listing = Listing(tuple(NAMES.values()), files=set(files))
+    finder = pairing.Finder(root, choices.images)
     for path in files:
         split = folders.split_named_in(*folders.below(path, root), path.stem)
-        splits, notes = (split,) if split and path != root else (), list[str]()
+        splits = (split,) if split and path != root else ()
+        notes = list[str]()
         labels = _labels(path, notes)
         images = finder.find(path, labels, split)
         require(
@@ -63,11 +66,9 @@ def _labels(path: Path, notes: list[str]) -> dict[str, list[Label]]:
     for count, feature in enumerate(features.read_features(path)[0], 1):
         with located(f"{path}, feature {count}"):
             about = feature["properties"]
-            kind, box, found = (
-                whole(about["type_id"]),
-                _box(about["bounds_imcoords"]),
-                labels[identifier(about["image_id"])],
-            )
+            kind = whole(about["type_id"])
+            box = _box(about["bounds_imcoords"])
+            found = labels[identifier(about["image_id"])]
             if kind in _UNLISTED or not box:
                 skipped[f"have the type_id {kind}, which is no class" if box else "have no box"] += 1
             elif kind in NAMES:

@@ -10,10 +10,10 @@ from advyolo.core import limits
 from advyolo.core.boxes import Size
 from advyolo.core.errors import InputError
 from advyolo.core.parsing import number, read_rows, whole
-from advyolo.datasets import description, flags, folders, strays
 from advyolo.datasets.choices import Choices
-from advyolo.datasets.description import Description
-from advyolo.datasets.formats import dota
+from advyolo.datasets.discovery import folders, unread_files
+from advyolo.datasets.formats import dota, flags, yolo_description as description
+from advyolo.datasets.formats.yolo_description import Description
 from advyolo.datasets.listing import Entry, Label, LabelReader, Listing, Splits, polygon, upright
 
 _OVERHANG = 0.5  # corners of oriented boxes may lie outside the image, but pixels are never this small
@@ -50,18 +50,23 @@ def _label_files(
     listing: Listing, about: Description, images: Path, wanted: dict[Path, Splits], choices: Choices
 ) -> tuple[dict[Path, Path], LabelReader]:
     """The label files of some images in one folder, and their reader. What is amiss there goes to the listing."""
-    folder, flagged, is_dota = images, None, False
+    folder = images
+    flagged = None
+    is_dota = False
     if top := next((p for p in (images, *images.parents) if p.name.lower() == "images"), None):
         below = images.relative_to(top)
         flagged = folders.find(top.parent, f"{flags.FOLDER}/{below}")
         if labels := folders.find(top.parent, f"labels/{below}", f"labelTxt/{below}"):
-            folder, is_dota = labels, labels.parts[len(top.parts) - 1].lower() == "labeltxt"
+            folder = labels
+            is_dota = labels.parts[len(top.parts) - 1].lower() == "labeltxt"
     files = {path.stem: path for path in folders.walk(folder, {".txt"}, 0)}
     flag_files = {path.stem: path for path in folders.walk(flagged, {".json"}, 0)} if flagged else {}
     partner = folders.partners({image.stem for image in (*folders.images(images, 0), *wanted)}, files)
     found = {image: files[partner[image.stem]] for image in wanted if image.stem in partner}
     every = tuple({split for splits in wanted.values() for split in splits})
-    orphans = sorted(files[stem] for stem in files.keys() - set(partner.values()) if strays.has_boxes(files[stem]))
+    orphans = sorted(
+        files[stem] for stem in files.keys() - set(partner.values()) if unread_files.has_boxes(files[stem])
+    )
     for path in orphans:
         listing.add_orphan(path, every)
     owners = {file: image for image, file in found.items()}
@@ -75,7 +80,7 @@ def _label_files(
                 splits,
             )
     listing.files |= {*files.values(), *flag_files.values()}
-    ours = (about.folder / strays.PROVENANCE).is_file()
+    ours = (about.folder / unread_files.PROVENANCE).is_file()
     if not (is_dota or flagged or ours or about.task or about.pose_values) and _are_poses(
         list(found.values())[:_POSE_SAMPLES]
     ):
