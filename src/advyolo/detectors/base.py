@@ -116,6 +116,7 @@ class Detector(ABC):
     trained_on: frozenset[str] = frozenset()
     base: str | None = None
     no_gradients: str = "it gives only its detections"
+    takes_full_size: bool = False
 
     @property
     def tile_side(self) -> int:
