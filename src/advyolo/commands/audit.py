@@ -1,87 +1,90 @@
 """`advyolo audit`."""
 
+import os
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Any, Unpack
+from typing import Any
 
-from torch.nn import Module
-
-from advyolo.attacks.parts import Attack
 from advyolo.auditing.plan import Plan, SourceGroup, base_of, teams
 from advyolo.auditing.running import run_audit
 from advyolo.auditing.supplied import measured
-from advyolo.commands.calling import as_list, command
-from advyolo.commands.named import Named, attacks_in, conditions_in, defences_in
-from advyolo.commands.spelling import invocation
+from advyolo.commands.calling import command
+from advyolo.commands.named import attacks_in, conditions_in, defences_in
 from advyolo.conditions.condition import conditions_of
 from advyolo.conditions.natural import KINDS
-from advyolo.core.errors import require
-from advyolo.core.files import PathLike, write_json
-from advyolo.detectors.handles import ModelLike
+from advyolo.core.files import write_json
+from advyolo.detectors.yolo.detector import YoloDetector
 from advyolo.engine import exports
 from advyolo.engine.experiment import Experiment
-from advyolo.engine.setup import Options, Setup
-from advyolo.metrics.outcomes import CONFIDENCE
+from advyolo.engine.setup import Setup
 from advyolo.networks import checkpoints
 from advyolo.reports.audit_page import write_audit_report
 from advyolo.results.audit_result import AuditResult, Invocation
+from advyolo.settings.audit import AuditSettings
+from advyolo.settings.groups import EngineSettings, ReadingSettings
+from advyolo.settings.to_argv import words
 
 
-@command
-def audit(
-    data: PathLike,
-    target: ModelLike | Sequence[ModelLike],
-    out: PathLike,
-    *,
-    source: ModelLike | Sequence[ModelLike] = (),
-    base: PathLike | Module | Sequence[PathLike | Module] = (),
-    knows: str = "weights",
-    full: bool = False,
-    attack: str | Attack | Sequence[str | Attack] = (),
-    eps: float | Sequence[float] = (),
-    steps: int | None = None,
-    region: str | None = None,
-    images_from: PathLike | Sequence[PathLike] = (),
-    defence: Named | Sequence[Named] = (),
-    condition: Named | Sequence[Named] = (),
-    conditions: bool = True,
-    white_box: bool = True,
-    confidence: float = CONFIDENCE,
-    max_asr: float | None = None,
-    min_map: float | None = None,
-    max_condition_asr: float | None = None,
-    source_minutes: float | None = None,
-    keep_images: bool = False,
-    detections: PathLike | None = None,
-    seed: int = 0,
-    **options: Unpack[Options],
-) -> AuditResult:
+@command(AuditSettings)
+def audit(settings: AuditSettings) -> AuditResult:
     """Face each target with a ladder of attackers, write the run folder `out`, and return its results.json.
 
     Without a `source`, one is trained on the training split and kept for the next run; each `base` gives one more.
     `missed` says why the thresholds, if any were set, are not met against the attacker who `knows` that much.
     """
-    given = dict(locals())
-    require(as_list(target), "give at least one --target")
-    require(conditions or not as_list(condition), "--condition and --no-conditions contradict each other")
     plan = replace(
-        Plan.of(attacks_in(attack), as_list(eps), steps, white_box, full),
-        conditions=conditions_of(conditions_in(condition) or list(KINDS) * conditions),
-        detections=Path(detections) if detections else None,
-        **{name: given[name] for name in ("knows", "seed", "region", "max_asr", "min_map", "max_condition_asr")},
+        Plan.of(attacks_in(settings.attack), settings.eps, settings.steps, settings.white_box, settings.full),
+        conditions=conditions_of(conditions_in(settings.condition) or list(KINDS) * settings.conditions),
+        detections=Path(settings.detections) if settings.detections else None,
+        **{
+            name: getattr(settings, name)
+            for name in ("knows", "seed", "region", "max_asr", "min_map", "max_condition_asr")
+        },
     )
-    bases = [*map(base_of, as_list(base))]
+    bases = [*map(base_of, settings.base)]
     spellings = [name for each in bases for name in checkpoints.classes_in(each)]
-    trains = bool(plan.attacks and (bases or not as_list(source)))
-    setup = Setup.open(data, options, as_list(target), as_list(source), defences_in(defence), trains, spellings)
+    trains = bool(plan.attacks and (bases or not settings.source))
+    setup = Setup.open(
+        settings.data,
+        settings.keywords(EngineSettings),
+        settings.target,
+        settings.source,
+        defences_in(settings.defence),
+        trains,
+        spellings,
+    )
     if plan.detections:
-        exports.check_folder(plan.detections, setup.dataset, Path(out))
-    plan = replace(plan, elsewhere=tuple(measured(folder, setup) for folder in as_list(images_from)))
-    attackers = teams(setup, plan, bases, source_minutes)
-    said = invocation(audit, given, setup)
-    return write_audit(setup, plan, attackers, Path(out), said, confidence=confidence, keep_images=keep_images)
+        exports.check_folder(plan.detections, setup.dataset, Path(settings.out))
+    plan = replace(plan, elsewhere=tuple(measured(folder, setup) for folder in settings.images_from))
+    attackers = teams(setup, plan, bases, settings.source_minutes)
+    said = invocation(settings, setup)
+    return write_audit(
+        setup,
+        plan,
+        attackers,
+        Path(settings.out),
+        said,
+        confidence=settings.confidence,
+        keep_images=settings.keep_images,
+    )
+
+
+def invocation(settings: AuditSettings, setup: Setup) -> Invocation:
+    """Record the command's words, those that say how the data is read, and the targets that can be hardened."""
+    paths = [os.fspath(each) for each in settings.target if isinstance(each, str | os.PathLike)]
+    files = {Path(path).resolve(): path for path in paths}
+    can_train = setup.dataset.labelled and len(setup.dataset.every_image) > 1
+    trainable = {}
+    for model in setup.targets:
+        detector = model.load(setup.workers.device)
+        path = files.get(Path(model.where).resolve())
+        if can_train and path and isinstance(detector, YoloDetector) and not detector.runner.stretches:
+            trainable[model.name] = path
+    names = {"data", "tile", *settings.keywords(ReadingSettings)}
+    reading = [(field, value) for field, value in settings.given() if field.name in names]
+    return Invocation(audit=settings.to_argv(), data=words("data", reading)[1:], targets=trainable)
 
 
 def claimed(setup: Setup) -> dict[str, Any]:

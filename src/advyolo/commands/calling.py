@@ -2,69 +2,85 @@
 
 import functools
 import inspect
-import numbers
 import sys
 import warnings
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from contextlib import nullcontext, suppress
-from types import UnionType
-from typing import Any, ParamSpec, TypeVar, Union, get_args, get_origin, get_type_hints
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any, ParamSpec, TypeVar, cast, get_type_hints
 
-from advyolo.core.errors import InputError
+from advyolo.settings.base import Settings
+from advyolo.settings.conforming import accepted_type, conform
 
 P = ParamSpec("P")
 R = TypeVar("R")
+S = TypeVar("S", bound=Settings)
 
 
-def command(function: Callable[P, R]) -> Callable[P, R]:
+def command(settings_class: Callable[P, S]) -> Callable[[Callable[[S], R]], Callable[P, R]]:
+    """Turn a function of one settings object into a public function whose arguments are that class's fields.
+
+    `help()`, `inspect.signature` and type checkers all see the fields.
+    """
+    kind = cast(type[Settings], settings_class)
+
+    def decorate(run: Callable[[S], R]) -> Callable[P, R]:
+        signature = _signature(kind, returns=inspect.signature(run).return_annotation)
+
+        @functools.wraps(run)
+        def public(*arguments: P.args, **keywords: P.kwargs) -> R:
+            signature.bind(*arguments, **keywords)  # its TypeError names no class that the caller never saw
+            settings = settings_class(*arguments, **keywords)
+            with _own_state():
+                return run(settings)
+
+        described = "\n".join(f"    {field.name}: {field.help}" for field in kind.fields())
+        public.__doc__ = f"{inspect.getdoc(run)}\n\nArguments:\n{described}"
+        public.__signature__ = signature  # type: ignore[attr-defined]
+        public.__annotations__ = {name: parameter.annotation for name, parameter in signature.parameters.items()}
+        public.__annotations__["return"] = signature.return_annotation
+        return public
+
+    return decorate
+
+
+def checked(function: Callable[P, R]) -> Callable[P, R]:
+    """Check the arguments of a public function that is no command, and so has no settings class."""
+
     @functools.wraps(function)
-    def checked(*arguments: P.args, **keywords: P.kwargs) -> R:
-        given = inspect.signature(function).bind(*arguments, **keywords).arguments
+    def public(*arguments: P.args, **keywords: P.kwargs) -> R:
+        bound = inspect.signature(function).bind(*arguments, **keywords)
         hints = get_type_hints(function)
-        if "options" in hints:
-            given = given | given.pop("options", {})
-            hints = hints | get_type_hints(get_args(hints["options"])[0])
-            given.pop("options", None)
-        if strays := sorted(given.keys() - hints.keys()):
-            raise TypeError(f"unexpected keyword argument {strays[0]!r}")
-        for name, value in given.items():
-            try:
-                given[name] = _as(hints[name], value)
-            except TypeError:
-                raise InputError(f"{name}: cannot be {type(value).__name__} {repr(value)[:60]}") from None
-        with warnings.catch_warnings(), _torch_state():
-            warnings.filterwarnings("ignore", "Dataset has no geotransform|The given matrix is equal to Affine")
-            return function(**given)  # type: ignore[call-arg]
+        for name, value in bound.arguments.items():
+            bound.arguments[name] = conform(name, hints[name], value)
+        with _own_state():
+            return function(*bound.args, **bound.kwargs)
 
-    return checked
+    return public
 
 
 def as_list(value: Any) -> list[Any]:
-    """None, one value or many, as a list."""
-    return [] if value is None else list(value) if isinstance(value, list | tuple) else [value]
+    """Return None, one value or several as a list."""
+    if value is None:
+        return []
+    return list(value) if isinstance(value, list | tuple) else [value]
 
 
-def _as(hint: Any, value: Any) -> Any:
-    """The value, with NumPy's numbers as Python's and a collection as a list; a TypeError if of another kind."""
-    kind = get_origin(hint) or hint
-    if kind in (Union, UnionType):
-        for option in get_args(hint):
-            with suppress(TypeError):
-                return _as(option, value)
-    elif kind is Sequence:
-        if value is None or (isinstance(value, Iterable) and not isinstance(value, str | bytes | Mapping)):
-            return [_as(get_args(hint)[0], item) for item in (() if value is None else value)]
-    elif kind in (int, float):
-        if isinstance(value, numbers.Real if kind is float else numbers.Integral) and not isinstance(value, bool):
-            return int(value) if isinstance(value, numbers.Integral) else float(value)
-    elif kind is Any or isinstance(value, kind):
-        return value
-    raise TypeError
+def _signature(kind: type[Settings], returns: Any) -> inspect.Signature:
+    """Make the signature of a function that takes the fields of a settings class."""
+    parameters = inspect.signature(kind).parameters
+    annotated = [parameters[field.name].replace(annotation=accepted_type(field.hint)) for field in kind.fields()]
+    return inspect.Signature(annotated, return_annotation=returns)
 
 
-def _torch_state() -> Any:
-    if "torch" not in sys.modules:  # `data` and `report` do without it
-        return nullcontext()
-    from advyolo.core.runtime import own_torch_state
+@contextmanager
+def _own_state() -> Iterator[None]:
+    """Run with our own warning filters and PyTorch state, and give the caller's back afterwards."""
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Dataset has no geotransform|The given matrix is equal to Affine")
+        if "torch" not in sys.modules:  # `data` and `report` do without it
+            yield
+            return
+        from advyolo.core.runtime import own_torch_state
 
-    return own_torch_state()
+        with own_torch_state():
+            yield

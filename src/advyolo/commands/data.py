@@ -3,7 +3,6 @@
 from collections import Counter
 from dataclasses import replace
 from pathlib import Path
-from typing import Unpack
 
 import cv2
 import numpy as np
@@ -11,23 +10,24 @@ import numpy as np
 from advyolo.commands.calling import command
 from advyolo.core.boxes import CROWD, DIFFICULT, OBJECT
 from advyolo.core.errors import require
-from advyolo.core.files import PathLike
 from advyolo.datasets.dataset import Dataset
 from advyolo.datasets.framing import Framing
 from advyolo.datasets.images.image_file import write_png
-from advyolo.datasets.keywords import DataOptions, dataset_reader
+from advyolo.datasets.keywords import dataset_reader
 from advyolo.results.summaries import DataSummary
+from advyolo.settings.data import DataSettings
+from advyolo.settings.groups import ReadingSettings
 
 _DRAWN = 6
 _DRAWN_SIDE = 1600
 _COLOURS = {OBJECT: (0, 255, 80), DIFFICULT: (255, 200, 0), CROWD: (255, 60, 200)}
 
 
-@command
-def data(data: PathLike, *, draw: PathLike | None = None, **options: Unpack[DataOptions]) -> DataSummary:
+@command(DataSettings)
+def data(settings: DataSettings) -> DataSummary:
     """Say what is read from a dataset, and what is skipped and why. `draw` is a new folder for a few previews."""
-    source = replace(dataset_reader(data, options), verify=True)
-    dataset = source.open(options.get("split") or "all", options.get("limit"))
+    source = replace(dataset_reader(settings.data, settings.keywords(ReadingSettings)), verify=True)
+    dataset = source.open(settings.split or "all", settings.limit)
     source.class_map.check_used(dataset.spellings)
     kinds = Counter(kind for sample in dataset.samples for kind in sample.boxes.kinds.tolist())
     return DataSummary(
@@ -41,7 +41,7 @@ def data(data: PathLike, *, draw: PathLike | None = None, **options: Unpack[Data
         empty_images=sum(not len(sample.boxes.objects) for sample in dataset.samples),
         oriented=any(sample.boxes.corners is not None for sample in dataset.samples),
         skipped=list(dataset.skipped),
-        drawn=_draw(dataset, Path(draw)) if draw else [],
+        drawn=_draw(dataset, Path(settings.draw)) if settings.draw else [],
     )
 
 

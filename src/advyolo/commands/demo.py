@@ -4,14 +4,15 @@ from pathlib import Path
 
 from advyolo.attacks.presets import PAPER
 from advyolo.commands.audit import audit
-from advyolo.commands.calling import command
-from advyolo.core.files import PathLike, cache_folder
+from advyolo.commands.calling import checked, command
+from advyolo.core.files import cache_folder
 from advyolo.core.progress import log
 from advyolo.core.runtime import in_lanes, pick_device
 from advyolo.datasets import generated
 from advyolo.datasets.reading import DatasetReader
 from advyolo.engine.store.journal import check_ours
 from advyolo.results.audit_result import AuditResult
+from advyolo.settings.demo import DemoSettings
 from advyolo.training.job import Training
 from advyolo.training.trainer import Budget, Recipe
 
@@ -21,26 +22,26 @@ _BATCH = 24
 _IMAGES = 32
 
 
-@command
-def demo(*, out: PathLike = "advyolo-demo", device: str | None = None, seed: int = 0) -> AuditResult:
+@command(DemoSettings)
+def demo(settings: DemoSettings) -> AuditResult:
     """A true audit, offline: generate overhead scenes, train a source and two targets on them, and attack."""
-    check_ours(Path(out))
-    data, source, targets = demo_files(device, seed)
+    check_ours(Path(settings.out))
+    data, source, targets = demo_files(settings.device, settings.seed)
     return audit(
         data,
         targets,
-        out,
+        settings.out,
         source=source,
         attack=("auto", PAPER),
         eps=(8, 20),
         steps=8,
         limit=_IMAGES,
-        seed=seed,
-        device=device,
+        seed=settings.seed,
+        device=settings.device,
     )
 
 
-@command
+@checked
 def demo_files(device: str | None = None, seed: int = 0) -> tuple[Path, Path, list[Path]]:
     """The scenes, the source and the targets, from the cache where they are there."""
     data = generated.generated(cache_folder() / "data")

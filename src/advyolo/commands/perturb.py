@@ -9,7 +9,7 @@ import torch
 from advyolo.attacks import loop
 from advyolo.attacks.parts import Attack
 from advyolo.attacks.presets import preset
-from advyolo.commands.calling import as_list, command
+from advyolo.commands.calling import as_list, checked
 from advyolo.core.boxes import Array, Boxes, overlaps
 from advyolo.core.classes import ClassMap
 from advyolo.core.errors import InputError, require
@@ -22,7 +22,7 @@ from advyolo.engine.compute.workers import Workers
 from advyolo.metrics.outcomes import CONFIDENCE
 
 
-@command
+@checked
 def perturb(
     model: ModelLike | Sequence[ModelLike],
     images: Any,

@@ -18,6 +18,7 @@ from advyolo.results.measures import FORMAT, Run
 from advyolo.results.study_result import StudyResult
 from advyolo.results.summaries import Written
 from advyolo.results.verdict import assess
+from advyolo.settings.report import ReportSettings
 
 _KINDS: dict[str, tuple[type[Run], Any]] = {
     "audit": (AuditResult, write_audit_report),
@@ -26,30 +27,30 @@ _KINDS: dict[str, tuple[type[Run], Any]] = {
 }
 
 
-@command
-def report(
-    run: PathLike, other: PathLike | None = None, *, out: PathLike | None = None, max_drop: float | None = None
-) -> Written | Comparison:
+@command(ReportSettings)
+def report(settings: ReportSettings) -> Written | Comparison:
     """Write a run's report again from its results, or compare two audits; `out` is a new HTML file for that.
 
     `missed` lists each mAP that really fell by more than `max_drop`.
     """
-    folder, results = _open(run)
-    if other is None:
+    folder, results = _open(settings.run)
+    if settings.other is None:
         require(
-            out is None and max_drop is None,
+            settings.out is None and settings.max_drop is None,
             "--out and --max-drop go with a comparison; one run's report is written in its folder",
         )
         with located(folder / "results.json"):
             return Written(files=[str(path) for path in _KINDS[results.kind][1](folder, results)])
-    second, theirs = _open(other)
+    second, theirs = _open(settings.other)
     if not (isinstance(results, AuditResult) and isinstance(theirs, AuditResult)):
         raise InputError(f"{folder} and {second}: only audits can be compared")
     with located(f"{folder} or {second}"):
-        comparison = compare(results, theirs, [str(folder), str(second)], max_drop)
-    if out is not None:
-        require(not Path(out).exists(), f"{out}: already exists; choose another --out")
-        write_page(Path(out), "tables", heading=f"{folder} against {second}", tables=comparison.tables(), charts=[])
+        comparison = compare(results, theirs, [str(folder), str(second)], settings.max_drop)
+    if settings.out is not None:
+        require(not Path(settings.out).exists(), f"{settings.out}: already exists; choose another --out")
+        write_page(
+            Path(settings.out), "tables", heading=f"{folder} against {second}", tables=comparison.tables(), charts=[]
+        )
     return comparison
 
 

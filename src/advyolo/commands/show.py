@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from PIL import Image, ImageDraw
 
-from advyolo.commands.calling import command
+from advyolo.commands.calling import checked
 from advyolo.commands.perturb import as_pixels
 from advyolo.core.classes import ClassMap
 from advyolo.core.errors import require
@@ -22,7 +22,7 @@ _MARGIN = 26
 _FONT = 13
 
 
-@command
+@checked
 def show(
     model: ModelLike, clean: Any, attacked: Any, *, confidence: float = CONFIDENCE, device: str | None = None
 ) -> Image.Image:

@@ -3,12 +3,11 @@
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, Unpack
 
-from advyolo.commands.calling import as_list, command
+from advyolo.commands.calling import command
 from advyolo.core.errors import require
 from advyolo.core.files import PathLike, write_json
-from advyolo.engine.compute.workers import ComputeOptions, Workers
+from advyolo.engine.compute.workers import Workers
 from advyolo.engine.setup import header
 from advyolo.engine.store.journal import check_ours, claim
 from advyolo.paper.study.dry_run import plan
@@ -16,31 +15,25 @@ from advyolo.paper.study.grid import Grid
 from advyolo.paper.study.spec import Spec, read_spec
 from advyolo.reports.study_page import write_study_report
 from advyolo.results.study_result import DryRun, StudyResult
+from advyolo.settings.groups import ComputeSettings
+from advyolo.settings.study import StudySettings
 
 _SETTINGS = {"command": "study"}  # its cells carry their own, so one folder serves a spec as it changes
 
 
-@command
-def study(
-    spec: PathLike,
-    out: PathLike,
-    *,
-    data: PathLike | Sequence[PathLike] = (),
-    limit: int | None = None,
-    dry_run: bool = False,
-    **options: Unpack[ComputeOptions],
-) -> StudyResult | DryRun:
+@command(StudySettings)
+def study(settings: StudySettings) -> StudyResult | DryRun:
     """Train what a spec lacks, run the cells that `out` lacks, and write results.json and the report.
 
     `data` says where the spec's datasets lie: `NAME=PATH`, or a path if it has only one.
     """
-    wanted = _with_data(read_spec(spec), as_list(data))
-    folder = Path(out)
-    workers = Workers(options)
-    wanted = wanted if limit is None else replace(wanted, limit=limit)
+    wanted = _with_data(read_spec(settings.spec), settings.data)
+    folder = Path(settings.out)
+    workers = Workers(settings.keywords(ComputeSettings))
+    wanted = wanted if settings.limit is None else replace(wanted, limit=settings.limit)
     check_ours(folder)
     grids = [Grid(wanted, name, folder, workers) for name in wanted.datasets]
-    if dry_run:
+    if settings.dry_run:
         with claim(folder if folder.exists() else None, _SETTINGS) as journal:
             work = [row for grid in grids for row in plan(grid, journal)]
         return DryRun(plan=work, seconds=sum(row.seconds for row in work))
@@ -57,7 +50,7 @@ def study(
     return results.at(folder)
 
 
-def _with_data(spec: Spec, places: list[Any]) -> Spec:
+def _with_data(spec: Spec, places: Sequence[PathLike]) -> Spec:
     datasets = dict(spec.datasets)
     for place in map(str, places):
         name, _, path = place.partition("=")

@@ -14,8 +14,8 @@ import platformdirs
 from filelock import FileLock, Timeout
 
 from advyolo.core.errors import InputError
+from advyolo.core.paths import PathLike, expand_home
 
-PathLike = str | os.PathLike[str]
 PARTIAL = ".advyolo-partial"
 
 
@@ -42,7 +42,7 @@ def private_settings(**environment: str) -> Iterator[None]:
 
 
 def existing(path: PathLike) -> Path:
-    found = Path(path).expanduser()
+    found = Path(expand_home(path))
     if not found.exists():
         raise InputError(f"{found}: no such file or folder")
     return found

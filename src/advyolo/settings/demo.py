@@ -1,0 +1,23 @@
+"""The settings of `advyolo demo`."""
+
+from dataclasses import KW_ONLY, dataclass
+from typing import Annotated
+
+from advyolo.core.paths import PathLike
+from advyolo.settings import groups
+from advyolo.settings.base import Settings
+from advyolo.settings.option import Option
+
+
+@dataclass(frozen=True)
+class DemoSettings(Settings):
+    """Where the demo runs and writes."""
+
+    command = "demo"
+    purpose = "audit small detectors on generated scenes, offline"
+    example = "--out advyolo-demo"
+
+    _: KW_ONLY
+    out: Annotated[PathLike, Option("the run folder", "DIR")] = "advyolo-demo"
+    device: groups.Device = None
+    seed: groups.Seed = 0

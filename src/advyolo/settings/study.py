@@ -1,0 +1,29 @@
+"""The settings of `advyolo study`."""
+
+from dataclasses import KW_ONLY, dataclass
+from typing import Annotated
+
+from advyolo.core.paths import PathLike
+from advyolo.settings import groups
+from advyolo.settings.conforming import Many
+from advyolo.settings.option import Option
+
+
+@dataclass(frozen=True)
+class StudySettings(groups.ComputeSettings):
+    """Which study to run, and where its datasets lie."""
+
+    command = "study"
+    purpose = "run a grid of models, attacks and settings"
+    example = "paper-small --out study"
+
+    spec: Annotated[
+        PathLike, Option("a YAML file, or `paper` or `paper-small`", "SPEC", required=True, positional=True)
+    ]
+    out: groups.RunFolder
+    _: KW_ONLY
+    data: Annotated[
+        Many[PathLike], Option("where one of the spec's datasets lies, as NAME=PATH, or PATH if it has one", "D")
+    ] = ()
+    limit: groups.Limit = None
+    dry_run: Annotated[bool, Option("list the cells with a time estimate, and run none")] = False
