@@ -4,6 +4,7 @@ from .commands.attack import attack as attack
 from .commands.audit import audit as audit
 from .commands.bench import bench as bench
 from .commands.data import data as data
+from .commands.degrade import degrade as degrade
 from .commands.demo import demo as demo, demo_files as demo_files
 from .commands.evaluate import evaluate as evaluate
 from .commands.harden import harden as harden

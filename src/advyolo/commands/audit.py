@@ -13,7 +13,6 @@ from advyolo.auditing.supplied import measured
 from advyolo.commands.calling import command
 from advyolo.commands.named import attacks_in, conditions_in, defences_in
 from advyolo.conditions.condition import conditions_of
-from advyolo.conditions.natural import KINDS
 from advyolo.core.files import write_json
 from advyolo.detectors.yolo.detector import YoloDetector
 from advyolo.engine import exports
@@ -36,7 +35,7 @@ def audit(settings: AuditSettings) -> AuditResult:
     """
     plan = replace(
         Plan.of(attacks_in(settings.attack), settings.eps, settings.steps, settings.white_box, settings.full),
-        conditions=conditions_of(conditions_in(settings.condition) or list(KINDS) * settings.conditions),
+        conditions=conditions_of(conditions_in(settings.condition), settings.sensor if settings.conditions else None),
         detections=Path(settings.detections) if settings.detections else None,
         **{
             name: getattr(settings, name)

@@ -16,12 +16,12 @@ R = TypeVar("R")
 S = TypeVar("S", bound=Settings)
 
 
-def command(settings_class: Callable[P, S]) -> Callable[[Callable[[S], R]], Callable[P, R]]:
+def command(make_settings: Callable[P, S]) -> Callable[[Callable[[S], R]], Callable[P, R]]:
     """Turn a function of one settings object into a public function whose arguments are that class's fields.
 
     `help()`, `inspect.signature` and type checkers all see the fields.
     """
-    kind = cast(type[Settings], settings_class)
+    kind = cast(type[Settings], make_settings)
 
     def decorate(run: Callable[[S], R]) -> Callable[P, R]:
         signature = _signature(kind, returns=inspect.signature(run).return_annotation)
@@ -29,7 +29,7 @@ def command(settings_class: Callable[P, S]) -> Callable[[Callable[[S], R]], Call
         @functools.wraps(run)
         def public(*arguments: P.args, **keywords: P.kwargs) -> R:
             signature.bind(*arguments, **keywords)  # its TypeError names no class that the caller never saw
-            settings = settings_class(*arguments, **keywords)
+            settings = make_settings(*arguments, **keywords)
             with _own_state():
                 return run(settings)
 

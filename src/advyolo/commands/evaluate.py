@@ -24,9 +24,9 @@ def evaluate(settings: EvaluateSettings) -> Evaluation:
     """Score targets on a dataset, clean or attacked. A target may also be a COCO results file (`.json`)."""
     given = settings.target
     check_confidence(settings.confidence)
-    listed = [item for item in given if str(item).lower().endswith(".json")]
+    listed = [str(item) for item in given if str(item).lower().endswith(".json")]
     files = list(map(existing, listed))
-    models = [item for item in given if item not in listed]
+    models = [item for item in given if str(item) not in listed]
     spellings = [name for file in files for name in spellings_in(file)]
     setup = Setup.open(
         settings.data,

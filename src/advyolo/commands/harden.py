@@ -9,7 +9,6 @@ from advyolo.auditing.plan import Plan, base_of, teams
 from advyolo.commands.audit import claimed, invocation, write_audit
 from advyolo.commands.calling import command
 from advyolo.conditions.condition import conditions_of
-from advyolo.conditions.natural import KINDS
 from advyolo.core.errors import InputError, require
 from advyolo.core.process import alone, is_leader
 from advyolo.detectors.handles import Model, open_models
@@ -44,7 +43,7 @@ def harden(settings: HardenSettings) -> Trained:
     plan = replace(
         Plan.of((), [settings.eps], None, white_box=True, full=False),
         seed=settings.seed,
-        conditions=conditions_of(list(KINDS) * settings.conditions),
+        conditions=conditions_of([], settings.sensor if settings.conditions else None),
     )
     setup = Setup.open(
         settings.data,

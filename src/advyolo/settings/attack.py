@@ -1,14 +1,15 @@
 """The settings of `advyolo attack`."""
 
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY
 from typing import Annotated
 
 from advyolo.settings import groups
+from advyolo.settings.base import settings_class
 from advyolo.settings.conforming import Many
 from advyolo.settings.option import Option, Section
 
 
-@dataclass(frozen=True)
+@settings_class
 class AttackSettings(groups.EngineSettings):
     """Which adversarial dataset to write."""
 
@@ -27,9 +28,9 @@ class AttackSettings(groups.EngineSettings):
     ] = None
     steps: groups.Steps = None
     mu: Annotated[float | None, Option("the momentum's decay (default: the attack's own)", "X", Section.ATTACKS)] = None
-    aim_class: Annotated[Many[str], Option("with rcen-mi-fgsm, hide only this class", "NAME", Section.ATTACKS)] = ()
+    aim_class: Annotated[Many[str], Option("with rcen-mi-fgsm, hide only this class", "NAME", Section.ATTACKS)] = Many()
     aim_object: Annotated[
         Many[int], Option("with rcen-mi-fgsm, hide only each image's label of this index, from 0", "N", Section.ATTACKS)
-    ] = ()
+    ] = Many()
     region: groups.Region = None
     seed: groups.Seed = 0

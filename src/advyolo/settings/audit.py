@@ -1,12 +1,13 @@
 """The settings of `advyolo audit`."""
 
 from collections.abc import Mapping
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY
 from typing import Annotated, Any
 
 from advyolo.core.errors import InputError, require
 from advyolo.core.paths import PathLike
 from advyolo.settings import groups
+from advyolo.settings.base import settings_class
 from advyolo.settings.conforming import Many
 from advyolo.settings.option import Option, Section
 
@@ -24,7 +25,7 @@ def _recalls_as_texts(given: tuple[Any, ...]) -> tuple[str, ...]:
     return tuple(texts)
 
 
-@dataclass(frozen=True)
+@settings_class
 class AuditSettings(groups.EngineSettings):
     """What an audit is asked to do."""
 
@@ -36,8 +37,8 @@ class AuditSettings(groups.EngineSettings):
     target: groups.Targets
     out: groups.RunFolder
     _: KW_ONLY
-    source: groups.Sources = ()
-    base: groups.Bases = ()
+    source: groups.Sources = Many()
+    base: groups.Bases = Many()
     knows: Annotated[
         str, Option("data, base or weights: what the attacker in the verdict knows", "WHAT", choices=KNOWLEDGE)
     ] = "weights"
@@ -59,7 +60,7 @@ class AuditSettings(groups.EngineSettings):
             Section.GATE,
             standardise=_recalls_as_texts,
         ),
-    ] = ()
+    ] = Many()
     max_false_alarms: Annotated[
         float | None, Option("the most false alarms for an image, on average", "N", Section.GATE)
     ] = None
@@ -68,7 +69,7 @@ class AuditSettings(groups.EngineSettings):
     attack: Annotated[
         Many[str | groups.Attack],
         Option("a transfer attack (default: auto, and with --full dba-ti-mi-fgsm too)", "NAME", Section.ATTACKS),
-    ] = ()
+    ] = Many()
     eps: Annotated[
         Many[float],
         Option(
@@ -78,7 +79,7 @@ class AuditSettings(groups.EngineSettings):
             commas=True,
             parse=groups.list_of_grey_levels,
         ),
-    ] = ()
+    ] = Many()
     steps: groups.Steps = None
     region: groups.Region = None
     white_box: Annotated[bool, Option("also attack each target by its own gradients", section=Section.ATTACKS)] = True
@@ -89,10 +90,10 @@ class AuditSettings(groups.EngineSettings):
     images_from: Annotated[
         Many[PathLike],
         Option("also score the images in this folder, which another tool attacked", "DIR", Section.ATTACKS),
-    ] = ()
+    ] = Many()
 
     conditions: groups.WithConditions = True
-    condition: groups.Conditions = ()
+    condition: groups.Conditions = Many()
     sensor: groups.Sensor = "optical"
 
     full: Annotated[bool, Option("every budget, the paper's method, and full step counts", section=Section.EFFORT)] = (
@@ -104,7 +105,7 @@ class AuditSettings(groups.EngineSettings):
     ] = None
     seed: groups.Seed = 0
 
-    defence: groups.Defences = ()
+    defence: groups.Defences = Many()
     confidence: groups.Confidence = groups.CONFIDENCE
     detections: groups.Detections = None
     keep_images: Annotated[bool, Option("write each attack's images as a dataset", section=Section.OUTPUT)] = False

@@ -3,13 +3,21 @@
 import dataclasses
 import inspect
 from dataclasses import dataclass
-from typing import Any, ClassVar, get_args
+from typing import Any, ClassVar, TypeVar, dataclass_transform, get_args
 
 from advyolo.settings import to_argv
 from advyolo.settings.option import Field
 
+C = TypeVar("C")
 
-@dataclass(frozen=True)
+
+@dataclass_transform(frozen_default=True)
+def settings_class(cls: type[C]) -> type[C]:
+    """Make a frozen dataclass. Under this name, and not under `dataclass`, type checkers understand `Many`."""
+    return dataclass(frozen=True)(cls)
+
+
+@settings_class
 class Settings:
     """What a user asked of a command. The values are checked when it is made, also by `dataclasses.replace`."""
 

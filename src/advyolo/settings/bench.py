@@ -1,16 +1,17 @@
 """The settings of `advyolo bench`."""
 
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY
 from typing import Annotated
 
 from advyolo.core.errors import require
 from advyolo.core.paths import PathLike
 from advyolo.settings import groups
+from advyolo.settings.base import settings_class
 from advyolo.settings.conforming import Many
 from advyolo.settings.option import Option
 
 
-@dataclass(frozen=True)
+@settings_class
 class BenchSettings(groups.EngineSettings):
     """Which attacks to time and race."""
 
@@ -22,12 +23,12 @@ class BenchSettings(groups.EngineSettings):
     source: Annotated[groups.Weights, Option("the model whose gradients make the attacks", "W", required=True)]
     target: Annotated[
         Many[groups.ModelLike], Option("a black-box detector; without any, only steps are timed", "W")
-    ] = ()
+    ] = Many()
     out: Annotated[PathLike, Option("a new folder for the results and the chart", "DIR")] = "advyolo-bench"
     _: KW_ONLY
     eps: Annotated[
         Many[float], Option("budgets, in grey levels of 255", "E", commas=True, parse=groups.list_of_grey_levels)
-    ] = (4, 8, 20)
+    ] = Many((4, 8, 20))
     osfd: Annotated[bool, Option("include osfd, the slowest, at the lowest ε")] = True
     loops: Annotated[bool, Option("time a step against plain loops")] = True
     seed: groups.Seed = 0

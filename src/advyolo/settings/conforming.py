@@ -6,7 +6,7 @@ import sys
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from types import NoneType, UnionType
-from typing import TYPE_CHECKING, Any, Generic, TypeVar, Union, get_args, get_origin
+from typing import TYPE_CHECKING, Any, TypeVar, Union, get_args, get_origin
 
 from advyolo.core.errors import InputError
 from advyolo.core.paths import PathLike, expand_home
@@ -14,8 +14,11 @@ from advyolo.core.paths import PathLike, expand_home
 T = TypeVar("T")
 
 
-class Many(Generic[T]):
-    """The annotation of a field that takes one value or several, and holds them as a tuple."""
+class Many(tuple[T, ...]):
+    """The annotation of a field that takes one value or several, and holds them as a tuple.
+
+    Such a field's default is one too: `Many()` for no values.
+    """
 
     if TYPE_CHECKING:  # tell type checkers what is read from such a field, and what may be given for it
 

@@ -1,14 +1,15 @@
 """The settings of `advyolo data`."""
 
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY
 from typing import Annotated
 
 from advyolo.core.paths import PathLike
 from advyolo.settings import groups
+from advyolo.settings.base import settings_class
 from advyolo.settings.option import Option, Section
 
 
-@dataclass(frozen=True)
+@settings_class
 class DataSettings(groups.ReadingSettings):
     """Which dataset to describe."""
 

@@ -1,15 +1,15 @@
 """The settings of `advyolo demo`."""
 
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY
 from typing import Annotated
 
 from advyolo.core.paths import PathLike
 from advyolo.settings import groups
-from advyolo.settings.base import Settings
+from advyolo.settings.base import Settings, settings_class
 from advyolo.settings.option import Option
 
 
-@dataclass(frozen=True)
+@settings_class
 class DemoSettings(Settings):
     """Where the demo runs and writes."""
 

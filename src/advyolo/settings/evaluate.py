@@ -1,12 +1,14 @@
 """The settings of `advyolo evaluate`."""
 
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY
 
 from advyolo.core.errors import require
 from advyolo.settings import groups
+from advyolo.settings.base import settings_class
+from advyolo.settings.conforming import Many
 
 
-@dataclass(frozen=True)
+@settings_class
 class EvaluateSettings(groups.EngineSettings):
     """Which detectors to score, and on what."""
 
@@ -17,7 +19,7 @@ class EvaluateSettings(groups.EngineSettings):
     data: groups.Data
     target: groups.Targets
     _: KW_ONLY
-    defence: groups.Defences = ()
+    defence: groups.Defences = Many()
     detections: groups.Detections = None
     confidence: groups.Confidence = groups.CONFIDENCE
 

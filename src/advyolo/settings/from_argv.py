@@ -36,7 +36,7 @@ def _argument(field: Field) -> dict[str, Any]:
     """Describe a field in the keywords of argparse's `add_argument`."""
     # An option that is left out is not passed on, so that the field's default applies.
     default = None if field.default is MISSING else argparse.SUPPRESS
-    argument = {"help": field.help.replace("%", "%%"), "default": default}
+    argument: dict[str, Any] = {"help": field.help.replace("%", "%%"), "default": default}
     if field.is_switch:
         return argument | {"action": "store_true" if field.default is False else argparse.BooleanOptionalAction}
     argument["metavar"] = field.option.metavar

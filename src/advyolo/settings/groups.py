@@ -2,11 +2,11 @@
 
 import re
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import KW_ONLY
 from typing import TYPE_CHECKING, Annotated, Any
 
 from advyolo.core.paths import PathLike
-from advyolo.settings.base import Settings
+from advyolo.settings.base import Settings, settings_class
 from advyolo.settings.conforming import Many, stand_in
 from advyolo.settings.option import Option, Section
 from advyolo.settings.to_argv import spelled
@@ -63,7 +63,9 @@ def _class_map_as_texts(class_map: Any) -> Any:
 
 
 Data = Annotated[PathLike, Option(DATA_HELP, "D", required=True)]
-Targets = Annotated[Many[ModelLike], Option("a detector to score: a file, or FILE.py:NAME", "W", required=True)]
+Targets = Annotated[
+    Many[ModelLike], Option("a detector to score: a file, or FILE.py:NAME from your own code", "W", required=True)
+]
 RunFolder = Annotated[PathLike, Option("a new folder, or that of a run to resume or add to", "DIR", required=True)]
 NewCheckpoint = Annotated[PathLike, Option("the checkpoint to write", "FILE", required=True)]
 Sources = Annotated[Many[ModelLike], Option("a model whose gradients make the attack", "W")]
@@ -117,10 +119,11 @@ def _reading(help: str, metavar: str, **more: Any) -> Option:
     return Option(help, metavar, Section.DATA, **more)
 
 
-@dataclass(frozen=True, kw_only=True)
+@settings_class
 class ReadingSettings(Settings):
     """How a dataset is read. `docs/data.md` describes each choice."""
 
+    _: KW_ONLY
     split: Annotated[
         str | None, _reading("train, val, trainval, test, held-out or all (default: val, else test, else all)", "NAME")
     ] = None
@@ -173,10 +176,11 @@ class ReadingSettings(Settings):
     ] = ()
 
 
-@dataclass(frozen=True, kw_only=True)
+@settings_class
 class ComputeSettings(Settings):
     """The hardware that does the work. Only `precision` changes results beyond rounding."""
 
+    _: KW_ONLY
     device: Device = None
     batch: Batch = None
     precision: Annotated[
@@ -187,9 +191,10 @@ class ComputeSettings(Settings):
     ray: Annotated[str | None, Option("join the Ray cluster at this address", "ADDRESS", Section.COMPUTE)] = None
 
 
-@dataclass(frozen=True, kw_only=True)
+@settings_class
 class EngineSettings(ComputeSettings, ReadingSettings):
     """All that the engine needs to run detectors on a dataset: how to read it, how to frame it, and the hardware."""
 
+    _: KW_ONLY
     imgsz: ImageSize = None
     tile: Tile = None

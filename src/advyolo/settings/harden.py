@@ -1,14 +1,16 @@
 """The settings of `advyolo harden`."""
 
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY
 from typing import Annotated
 
 from advyolo.core.errors import require
 from advyolo.settings import groups
+from advyolo.settings.base import settings_class
+from advyolo.settings.conforming import Many
 from advyolo.settings.option import Option
 
 
-@dataclass(frozen=True)
+@settings_class
 class HardenSettings(groups.ReadingSettings):
     """Which detector to harden, against what, and for how long."""
 
@@ -28,10 +30,10 @@ class HardenSettings(groups.ReadingSettings):
     epochs: groups.Epochs = None
     max_clean_drop: Annotated[float | None, Option("the share of the clean mAP that hardening may cost", "X")] = None
     audit: Annotated[bool, Option("audit it before and after; --no-audit stops after training")] = True
-    source: groups.Sources = ()
-    base: groups.Bases = ()
+    source: groups.Sources = Many()
+    base: groups.Bases = Many()
     conditions: groups.WithConditions = True
-    condition: groups.Conditions = ()
+    condition: groups.Conditions = Many()
     sensor: groups.Sensor = "optical"
     tile: groups.Tile = None
     seed: groups.Seed = 0

@@ -1,14 +1,14 @@
 """The settings of `advyolo report`."""
 
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY
 from typing import Annotated
 
 from advyolo.core.paths import PathLike
-from advyolo.settings.base import Settings
+from advyolo.settings.base import Settings, settings_class
 from advyolo.settings.option import Option, Section
 
 
-@dataclass(frozen=True)
+@settings_class
 class ReportSettings(Settings):
     """Which run to report on, or which two audits to compare."""
 

@@ -1,15 +1,16 @@
 """The settings of `advyolo study`."""
 
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY
 from typing import Annotated
 
 from advyolo.core.paths import PathLike
 from advyolo.settings import groups
+from advyolo.settings.base import settings_class
 from advyolo.settings.conforming import Many
 from advyolo.settings.option import Option
 
 
-@dataclass(frozen=True)
+@settings_class
 class StudySettings(groups.ComputeSettings):
     """Which study to run, and where its datasets lie."""
 
@@ -24,6 +25,6 @@ class StudySettings(groups.ComputeSettings):
     _: KW_ONLY
     data: Annotated[
         Many[PathLike], Option("where one of the spec's datasets lies, as NAME=PATH, or PATH if it has one", "D")
-    ] = ()
+    ] = Many()
     limit: groups.Limit = None
     dry_run: Annotated[bool, Option("list the cells with a time estimate, and run none")] = False

@@ -1,14 +1,15 @@
 """The settings of `advyolo train`."""
 
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY
 from typing import Annotated
 
 from advyolo.settings import groups
+from advyolo.settings.base import settings_class
 from advyolo.settings.conforming import Many
 from advyolo.settings.option import Option, Section
 
 
-@dataclass(frozen=True)
+@settings_class
 class TrainSettings(groups.ReadingSettings):
     """What to train, on what, and for how long."""
 
@@ -27,7 +28,7 @@ class TrainSettings(groups.ReadingSettings):
     epochs: groups.Epochs = None
     weights: Annotated[
         Many[groups.Weights], Option("start from this checkpoint; AdvYOLO takes one each of v5u, v8 and 11", "W")
-    ] = ()
+    ] = Many()
     imgsz: Annotated[int | None, Option("the input's long side in pixels (default: 640)", "PX", Section.FRAMING)] = None
     tile: groups.Tile = None
     seed: groups.Seed = 0
