@@ -11,7 +11,7 @@ class InputError(ValueError):
 
 
 def unknown(kind: str, name: object, valid: Iterable[str]) -> InputError:
-    """An error for a name that is not among the valid ones, with the nearest that is."""
+    """Make the error for a name that is not among the valid ones. It suggests the nearest that is."""
     choices = list(valid)
     nearest = difflib.get_close_matches(str(name), choices, n=1, cutoff=0.0)
     hint = f"; did you mean {nearest[0]!r}?" if nearest else "."
@@ -19,13 +19,15 @@ def unknown(kind: str, name: object, valid: Iterable[str]) -> InputError:
 
 
 def require(condition: object, message: str) -> None:
+    """Raise an InputError with this message unless the condition holds."""
     if not condition:
         raise InputError(message)
 
 
 def first_line(error: BaseException) -> str:
-    """A library's complaint, short enough to quote in ours."""
-    return (str(error).strip().splitlines() or [type(error).__name__])[0][:300]
+    """Shorten a library's error to one line that ours can quote. Without a message, that is its type's name."""
+    lines = str(error).strip().splitlines()
+    return lines[0][:300] if lines else type(error).__name__
 
 
 def import_extra(module: str, extra: str, needed_for: object) -> ModuleType:

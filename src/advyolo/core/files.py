@@ -16,16 +16,20 @@ from filelock import FileLock, Timeout
 from advyolo.core.errors import InputError
 from advyolo.core.paths import PathLike, expand_home
 
-PARTIAL = ".advyolo-partial"
+PARTIAL = ".advyolo-partial"  # the suffix of a file that is still being written
 
 
 def cache_folder() -> Path:
-    return Path(os.environ.get("ADVYOLO_CACHE") or platformdirs.user_cache_dir("advyolo"))
+    """Find the folder for downloads and trained sources: `ADVYOLO_CACHE`, or else the user's cache folder."""
+    return Path(expand_home(os.environ.get("ADVYOLO_CACHE") or platformdirs.user_cache_dir("advyolo")))
 
 
 @contextmanager
 def private_settings(**environment: str) -> Iterator[None]:
-    """While libraries are imported, point what they would write in the home folder at our cache."""
+    """Point the settings that libraries write on import at our cache, instead of at the home folder.
+
+    `environment` holds more variables to set within the block. All are put back afterwards.
+    """
     saved = dict(os.environ)
     folder = cache_folder() / "settings"
     try:
@@ -42,6 +46,7 @@ def private_settings(**environment: str) -> Iterator[None]:
 
 
 def existing(path: PathLike) -> Path:
+    """Return a user's path, or raise an InputError if nothing is there."""
     found = Path(expand_home(path))
     if not found.exists():
         raise InputError(f"{found}: no such file or folder")
@@ -49,13 +54,16 @@ def existing(path: PathLike) -> Path:
 
 
 def beside(folder: Path, written: str) -> Path:
-    """A path as a file in `folder` states it, with either kind of slash. One with a drive letter is never relative."""
-    path = Path(written.replace("\\", "/")).expanduser()
+    """Resolve a path that is written in a file in `folder`.
+
+    It may have either kind of slash. One with a drive letter is never relative.
+    """
+    path = Path(expand_home(written.replace("\\", "/")))
     return path if PureWindowsPath(written).drive else folder / path
 
 
 def write(path: Path, content: str | bytes | memoryview) -> None:
-    """The one way to write a file: it appears whole and on disk, or not at all. An equal file is left alone."""
+    """Write a file so that it appears whole and on disk, or not at all. An equal file is left alone."""
     data = content.encode(errors="backslashreplace") if isinstance(content, str) else content
     scratch = path.with_name(f".{uuid.uuid4().hex}{PARTIAL}")
     try:
@@ -74,12 +82,17 @@ def write(path: Path, content: str | bytes | memoryview) -> None:
 
 
 def write_json(path: Path, value: Any) -> None:
+    """Write a value as indented JSON. NaN is an error, since JSON cannot hold it."""
     write(path, json.dumps(value, indent=1, ensure_ascii=False, allow_nan=False) + "\n")
 
 
 @contextmanager
 def exclusive(lock: Path, guarded: Path, waiting: Callable[[], None] | None = None) -> Iterator[None]:
-    """With `waiting`, which is called now and then and may raise, another holder is waited for."""
+    """Hold the file `lock` while the block writes to `guarded`.
+
+    If another process holds it, raise an InputError. With `waiting`, wait instead, and call that twice a second; it may
+    raise to give up.
+    """
     while True:
         try:
             held = FileLock(lock).acquire(timeout=0.5 if waiting else 0)
@@ -93,7 +106,7 @@ def exclusive(lock: Path, guarded: Path, waiting: Callable[[], None] | None = No
 
 
 def file_digest(path: Path) -> str:
-    """SHA-256 of a file, or of all the files directly in a folder."""
+    """Compute the SHA-256 of a file, or of all the files directly in a folder."""
     if path.is_dir():
         return digest({child.name: file_digest(child) for child in path.iterdir() if child.is_file()})
     with path.open("rb") as file:
@@ -101,5 +114,5 @@ def file_digest(path: Path) -> str:
 
 
 def digest(value: Any) -> str:
-    """SHA-256 of anything that JSON can hold."""
+    """Compute the SHA-256 of anything that JSON can hold."""
     return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()

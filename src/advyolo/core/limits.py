@@ -14,5 +14,6 @@ ARCHIVE_BYTES = 4 << 30
 
 
 def check(where: object, amount: int, limit: int, unit: str) -> None:
+    """Raise an InputError that names `where` if an amount is over its limit."""
     if amount > limit:
         raise InputError(f"{where}: {amount:,} {unit} is over the limit of {limit:,}")

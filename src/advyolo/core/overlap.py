@@ -10,7 +10,7 @@ TINY = 1e-7
 
 
 class Overlap(NamedTuple):
-    """`across` and `down` are the sides of the intersection, and negative where there is none."""
+    """How two boxes overlap. `across` and `down` are the intersection's sides, negative where there is none."""
 
     iou: Tensor
     across: Tensor
@@ -18,9 +18,9 @@ class Overlap(NamedTuple):
 
 
 def overlap_of(boxes: Tensor, objects: Tensor) -> Overlap:
-    """Of corners [4, ...] that broadcast."""
-    (left, top, right, bottom) = boxes
-    (x1, y1, x2, y2) = objects
+    """Compute the IoU of predicted boxes with objects. Both are corners [4, ...] that broadcast."""
+    left, top, right, bottom = boxes
+    x1, y1, x2, y2 = objects
     across = right.clamp(max=x2) - left.clamp(min=x1)
     down = bottom.clamp(max=y2) - top.clamp(min=y1)
     shared = across.relu() * down.relu()
@@ -29,12 +29,16 @@ def overlap_of(boxes: Tensor, objects: Tensor) -> Overlap:
 
 
 def ciou_of(boxes: Tensor, objects: Tensor) -> tuple[Tensor, Tensor]:
-    """CIoU and IoU of corners [4, ...] that broadcast."""
-    (left, top, right, bottom) = boxes
-    (x1, y1, x2, y2) = objects
+    """Compute the complete IoU and the plain IoU of predicted boxes with objects, both as corners [4, ...].
+
+    The complete IoU also subtracts terms for the distance between the centres and for the difference in aspect ratio.
+    """
+    left, top, right, bottom = boxes
+    x1, y1, x2, y2 = objects
     iou, across, down = overlap_of(boxes, objects)
     width = (right - left).clamp(min=TINY)
     height = (bottom - top).clamp(min=TINY)
+    # The squares of the diagonal of the box around both, and of twice the distance between their centres.
     diagonal = (width + (x2 - x1) - across).square() + (height + (y2 - y1) - down).square() + TINY
     distance = (left + right - (x1 + x2)).square() + (top + bottom - (y1 + y2)).square()
     aspect = (torch.atan2(x2 - x1, y2 - y1) - torch.atan2(width, height)).square() * (4 / math.pi**2)

@@ -6,30 +6,40 @@ import platform
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+# The numbers of glibc's settings, from malloc.h.
+_M_TRIM_THRESHOLD = -1
+_M_TOP_PAD = -2
+_M_MMAP_THRESHOLD = -3
+_MEBIBYTE = 1 << 20
+
 
 def tune_process() -> None:
-    """These cannot be undone, so only a process of our own takes them."""
+    """Tune the allocator and the libraries' caches for speed.
+
+    This cannot be undone, so it is for processes of our own, never for a caller's.
+    """
     # oneDNN keeps 1,024 compiled kernels, which a few image shapes fill; compiling a shape's again costs a whole step.
     os.environ.setdefault("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "8192")
     os.environ.setdefault("PILLOW_BLOCK_SIZE", "1024m")  # a scene in one block goes back to the system when closed
-    if platform.libc_ver()[0] == "glibc":  # which would hand activations back, only to fault them in on the next step
-        trim_threshold = -1
-        top_pad = -2
-        mmap_threshold = -3
-        for option, size in ((mmap_threshold, 1 << 28), (trim_threshold, 1 << 30), (top_pad, 1 << 26)):
-            ctypes.CDLL(None).mallopt(option, size)
+    if platform.libc_ver()[0] == "glibc":
+        # It would hand the activations' memory back to the system, only to fault it in again on the next step.
+        mallopt = ctypes.CDLL(None).mallopt
+        mallopt(_M_MMAP_THRESHOLD, 256 * _MEBIBYTE)
+        mallopt(_M_TRIM_THRESHOLD, 1024 * _MEBIBYTE)
+        mallopt(_M_TOP_PAD, 64 * _MEBIBYTE)
 
 
 def is_leader() -> bool:
-    """Under torchrun, only the first process writes and reports."""
+    """Say whether this process writes and reports. Under torchrun, only the first one does."""
     return os.environ.get("RANK", "0") == "0" or "LOCAL_RANK" not in os.environ
 
 
 @contextmanager
 def alone() -> Iterator[None]:
-    """Once torchrun's other processes have left, training must not wait for them."""
+    """Act as the only process within the block, since torchrun's others have left and must not be waited for."""
     rank = os.environ.pop("LOCAL_RANK", None)
     try:
         yield
     finally:
-        os.environ.update({"LOCAL_RANK": rank} if rank else {})
+        if rank:
+            os.environ["LOCAL_RANK"] = rank

@@ -16,20 +16,27 @@ _console = Console(stderr=True)
 _columns = TextColumn("{task.description}", markup=False), BarColumn(), TaskProgressColumn(), TimeRemainingColumn()
 _bars = Progress(*_columns, console=_console, transient=True, disable=not _console.is_terminal, redirect_stdout=False)
 _QUIET_SECONDS = 30
-_changing = threading.Lock()
+_changing = threading.Lock()  # held while a bar is added or removed
 
 
 @contextmanager
 def bar(title: str, total: float) -> Iterator[Callable[[float], None]]:
-    """Yield a function that takes how much of `total` is done. Bars of several threads share one display."""
-    started = told = time.monotonic()
+    """Show a progress bar, and yield a function that takes how much of `total` is done.
+
+    The bars of several threads share one display.
+    """
+    started = time.monotonic()
+    last_logged = started
 
     def report(done: float) -> None:
-        nonlocal told
+        """Move the bar. Without a terminal, log a line if none has been logged for a while."""
+        nonlocal last_logged
         _bars.update(task, completed=done)
-        if not _console.is_terminal and (now := time.monotonic()) - told > _QUIET_SECONDS and 0 < done < total:
-            told = now
-            log.info("%s: %.0f%%, %s left", title, 100 * done / total, roughly((now - started) * (total / done - 1)))
+        now = time.monotonic()
+        if not _console.is_terminal and now - last_logged > _QUIET_SECONDS and 0 < done < total:
+            last_logged = now
+            seconds_left = (now - started) * (total / done - 1)
+            log.info("%s: %.0f%%, %s left", title, 100 * done / total, roughly(seconds_left))
 
     with _changing:
         task = _bars.add_task(title, total=total)
@@ -44,6 +51,7 @@ def bar(title: str, total: float) -> Iterator[Callable[[float], None]]:
 
 
 def track(items: Iterable[T], title: str, total: int) -> Iterator[T]:
+    """Yield the items, with a progress bar over `total` of them."""
     with bar(title, total) as report:
         for done, item in enumerate(items, 1):
             report(done)
@@ -51,6 +59,9 @@ def track(items: Iterable[T], title: str, total: int) -> Iterator[T]:
 
 
 def roughly(seconds: float) -> str:
+    """Word a duration with no more precision than an estimate has, as in "about 3 min"."""
     if seconds < 90:
         return f"about {max(5, 5 * round(seconds / 5))} s"
-    return f"about {seconds / 60:.0f} min" if seconds < 5400 else f"about {seconds / 3600:.1f} h"
+    if seconds < 90 * 60:
+        return f"about {seconds / 60:.0f} min"
+    return f"about {seconds / 3600:.1f} h"
