@@ -10,6 +10,7 @@ from tiny import texture, tiny_yolo
 from torch.utils._pytree import tree_leaves, tree_map
 
 from advyolo.core.boxes import Boxes, hull
+from advyolo.core.overlap import ciou_of
 from advyolo.detectors.base import as_batch
 from advyolo.networks import building, upstream
 from advyolo.networks.loss import TrainingLoss
@@ -69,6 +70,50 @@ def assert_same(found, expected, raw):
 def test_it_equals_ultralytics(head, seed, counts):
     (network, images, raw), objects = passed(head), scattered(seed, counts, "OBB" in head)
     assert_same(TrainingLoss(network)(raw, objects, images), ultralytics_loss(network, raw, objects), raw)
+
+
+def degenerate(seed, counts, oriented):
+    """Points, lines, slivers and specks among ordinary boxes, some of them twice."""
+    rng, objects = np.random.default_rng(seed), []
+    for count in counts:
+        centres = rng.random((count, 2)) * [WIDTH, HEIGHT]
+        sides = rng.choice([0, 1e-6, 0.3, 2.5, 20, 90], (count, 2))
+        corners = upstream.xywhr2xyxyxyxy(np.hstack([centres, sides, rng.uniform(0, 3, (count, 1)) * oriented]))
+        boxes = Boxes.of(hull(corners), rng.integers(3, size=count), corners=corners if oriented else None)
+        objects.append(Boxes.joined([boxes, boxes[:1]]))
+    return objects
+
+
+def with_flat_boxes(raw, seed):
+    """Let a third of the cells predict a box of no height, as a network does once it has learnt from slivers."""
+    if "one2one" in raw:
+        return {name: with_flat_boxes(branch, seed) for name, branch in raw.items()}
+    bins = raw["boxes"].detach().clone().unflatten(1, (4, -1))
+    flat = np.random.default_rng(seed).random(bins.shape[3]) < 1 / 3
+    bins[:, 1::2, :, flat] = -200
+    bins[:, 1::2, 0, flat] = 0
+    return {**raw, "boxes": bins.flatten(1, 2).requires_grad_()}
+
+
+@pytest.mark.parametrize("head", HEADS[:4])
+@settings(max_examples=15)
+@given(seed=st.integers(0), counts=st.lists(st.integers(0, 8), min_size=3, max_size=3))
+def test_it_is_finite_and_equals_ultralytics_on_degenerate_boxes(head, seed, counts):
+    network, images, raw = passed(head)
+    raw, objects = with_flat_boxes(raw, seed), degenerate(seed, counts, "OBB" in head)
+    loss = TrainingLoss(network)(raw, objects, images)
+    gradients = torch.autograd.grad(loss, tree_leaves(raw), retain_graph=True, materialize_grads=True)
+    assert all(each.isfinite().all() for each in (loss, *gradients))
+    assert_same(loss, ultralytics_loss(network, raw, objects), raw)
+
+
+@given(seed=st.integers(0))
+def test_the_anchor_based_loss_and_ciou_are_finite_on_degenerate_boxes(seed):
+    network, images, raw = passed("anchored")
+    objects = degenerate(seed, [4, 0, 8], False)
+    corners = torch.from_numpy(objects[2].xyxy.T.copy()).requires_grad_()
+    loss = TrainingLoss(network)(raw, objects, images) + ciou_of(corners[..., None], corners.detach()[:, None])[0].sum()
+    assert all(each.isfinite().all() for each in (loss, *torch.autograd.grad(loss, [*raw, corners])))
 
 
 def test_class_weights_count_as_in_ultralytics(monkeypatch):
