@@ -1,6 +1,7 @@
 """Attacking a large scene, tile by tile, into one perturbation."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -9,6 +10,8 @@ from advyolo.attacks.parts import Attack
 from advyolo.core.boxes import Array, Boxes
 from advyolo.core.pixels import Tile, size_of, tiles
 from advyolo.core.runtime import in_lanes
+
+_PHASES = 4  # tiles of one phase are not neighbours
 
 
 def perturb_scene(
@@ -21,33 +24,35 @@ def perturb_scene(
     valid: Array | None,
     lanes: int,
 ) -> Perturbed:
-    """Each tile changes only its core, and sees what its neighbours have done, so that the parts fit together.
+    """Attack a scene in tiles of the sources' input size, or of `side` if there is no source.
 
-    Every pixel is changed by one tile alone, which keeps it within ε.
+    Each tile changes only the `valid` pixels of its core, so every pixel is changed once and stays within ε. A tile
+    sees what its neighbours have done, so that the parts fit together.
     """
     attacked = scene.copy()
-    works = True
+    gradients_work = True
 
-    def work(tile: Tile) -> tuple[Tile, Perturbed]:
-        mask = np.zeros(tile.cut(scene).shape[:2], bool)
-        mask[_core(tile)] = True if valid is None else tile.cut(valid)[_core(tile)]
-        seen = [tile.cut(attacked)], [objects.cropped(tile.window)]
-        return tile, perturb(attack, members, *seen, seed, [mask], zoom=False)[0]
+    def attack_core(tile: Tile) -> tuple[Tile, Perturbed]:
+        pixels = tile.cut(attacked)
+        core = _core_in_window(tile)
+        mask = np.zeros(pixels.shape[:2], bool)
+        mask[core] = True if valid is None else tile.cut(valid)[core]
+        sources = [replace(member, source=member.source.within(size_of(scene), tile)) for member in members]
+        (result,) = perturb(attack, sources, [pixels], [objects.cropped(tile.window)], seed, [mask], zoom=False)
+        return tile, replace(result, pixels=result.pixels[core].copy())
 
-    every = tiles(size_of(scene), min((member.source.imgsz for member in members), default=side))
-    for phase in range(4):
-        # Written only once the phase is over, so that the order of its tiles decides nothing.
-        done = [
-            (tile, result.pixels[_core(tile)].copy(), result.gradients_work)
-            for tile, result in in_lanes(work, [tile for tile in every if tile.phase == phase], lanes)
-        ]
-        for tile, pixels, healthy in done:
-            tile.cut(attacked)[_core(tile)] = pixels
-            works &= healthy
-    return Perturbed(attacked, works)
+    every_tile = tiles(size_of(scene), min((member.source.imgsz for member in members), default=side))
+    for phase in range(_PHASES):
+        # Cores are written only once the phase is over, so that the order of its tiles decides nothing.
+        results = list(in_lanes(attack_core, [tile for tile in every_tile if tile.phase == phase], lanes))
+        for tile, result in results:
+            tile.cut(attacked)[_core_in_window(tile)] = result.pixels
+            gradients_work &= result.gradients_work
+    return Perturbed(attacked, gradients_work)
 
 
-def _core(tile: Tile) -> tuple[slice, slice]:
-    (left, top, _, _) = tile.window
-    core = tile.core
-    return slice(core[1] - top, core[3] - top), slice(core[0] - left, core[2] - left)
+def _core_in_window(tile: Tile) -> tuple[slice, slice]:
+    """Return the rows and columns of a tile's core, counted from the corner of its window."""
+    window_left, window_top, _, _ = tile.window
+    left, top, right, bottom = tile.core
+    return slice(top - window_top, bottom - window_top), slice(left - window_left, right - window_left)

@@ -1,9 +1,9 @@
 """What a model must offer: a `Detector` predicts, and its `Source` also differentiates."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import NamedTuple
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, fields
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -12,9 +12,17 @@ from torch.nn.functional import softplus
 
 from advyolo.core.boxes import Array, Boxes, Size
 from advyolo.core.classes import ClassLink
+from advyolo.core.errors import require
 from advyolo.core.overlap import ciou_of, overlap_of
+from advyolo.core.pixels import Tile
 
 LUMA = (0.299, 0.587, 0.114)  # how OpenCV, and so Ultralytics, makes a grey image
+NEVER_DETECTED = -30.0  # a logit
+
+# YOLOv8's loss: how many candidates an object claims, and the weights of the two terms.
+_CLAIMED = 10
+_CLASS_WEIGHT = 0.5
+_BOX_WEIGHT = 7.5
 
 
 class Candidates(NamedTuple):
@@ -34,29 +42,36 @@ class Output(ABC):
 
     @property
     @abstractmethod
-    def candidates(self) -> Candidates: ...
+    def candidates(self) -> Candidates:
+        """Every box that the network proposes, before NMS."""
 
     def candidates_near(self, objects: Sequence[Boxes]) -> Candidates:
-        """As `candidates`, but a box that is predicted far from every object may be left empty, which is faster."""
+        """Return the candidates, where a box that is predicted far from every object may be left empty for speed."""
         return self.candidates
 
     def training_loss(self, objects: Sequence[Boxes], link: ClassLink | None = None) -> Tensor:
-        """Summed over the images. This one serves models that have no loss at inference.
+        """Return the loss against each image's objects, summed over the images. `link` says which classes are one.
 
-        It is YOLOv8's as far as candidates allow: each object claims its best ten, by score and overlap.
+        This default serves models that have no loss at inference.
         """
         total = torch.zeros((), device=self.candidates.boxes.device)
         for boxes, logits, truth in zip(*self.candidates, objects, strict=True):
-            logits = link.pooled(logits) if link else logits
-            corners = on_device(truth.xyxy.T, boxes)[:, None]
-            classes = on_device(truth.labels, boxes)
-            overlaps = overlap_of(boxes.detach().T[..., None], corners).iou
-            merits, claimed = (logits.detach()[:, classes].sigmoid().sqrt() * overlaps**6).topk(min(10, len(boxes)), 0)
-            targets = merits * overlaps.gather(0, claimed).amax(0) / (merits[0] + 1e-30)
-            misfit = 1 - ciou_of(boxes.T[:, claimed], corners)[0]
-            loss = 0.5 * softplus(logits).sum() + (targets * (7.5 * misfit - 0.5 * logits[claimed, classes])).sum()
-            total = total + loss / targets.sum().clamp(min=1)
+            total = total + _loss_on_candidates(boxes, link.pooled(logits) if link else logits, truth)
         return total
+
+
+def _loss_on_candidates(boxes: Tensor, logits: Tensor, objects: Boxes) -> Tensor:
+    """Compute YOLOv8's class and box terms for one image. Each object claims its best candidates."""
+    corners = on_device(objects.xyxy.T, boxes)[:, None]
+    labels = on_device(objects.labels, boxes)
+    ious = overlap_of(boxes.detach().T[..., None], corners).iou
+    alignment = logits.detach()[:, labels].sigmoid().sqrt() * ious**6
+    merits, claimed = alignment.topk(min(_CLAIMED, len(boxes)), 0)
+    # An object's best candidate should score its best IoU, and the others less, in proportion.
+    target_scores = merits * ious.gather(0, claimed).amax(0) / (merits[0] + 1e-30)
+    class_loss = softplus(logits).sum() - (target_scores * logits[claimed, labels]).sum()
+    box_loss = (target_scores * (1 - ciou_of(boxes.T[:, claimed], corners)[0])).sum()
+    return (_CLASS_WEIGHT * class_loss + _BOX_WEIGHT * box_loss) / target_scores.sum().clamp(min=1)
 
 
 @dataclass
@@ -68,21 +83,24 @@ class Merged(Output):
 
     @property
     def features(self) -> list[Tensor]:
+        """The model's own features."""
         return self.inner.features
 
     @property
     def candidates(self) -> Candidates:
+        """The model's candidates, with the best logit of each merged group in its first class."""
         return Candidates(self.inner.candidates.boxes, self.link.pooled(self.inner.candidates.logits))
 
     def training_loss(self, objects: Sequence[Boxes], link: ClassLink | None = None) -> Tensor:
+        """Return the model's loss with its classes merged."""
         return self.inner.training_loss(objects, self.link)
 
 
 class Source(ABC):
     """A frozen network that maps images [B, 3, H, W], in grey levels from 0 to 255, to an `Output`.
 
-    It takes them at the scale given, and pads them to a multiple of `stride` itself. One that `resizes` does that
-    too, exactly as its detector's `predict` does, so give it the stored pixels. `imgsz` is the side of a square that
+    It takes them at the scale given, and pads them to a multiple of `stride` itself. One that `resizes` also scales
+    them, exactly as its detector's `predict` does, so give it the stored pixels. `imgsz` is the side of a square that
     the detector sees unscaled.
     """
 
@@ -93,73 +111,100 @@ class Source(ABC):
     dtype: torch.dtype = torch.float32
 
     def preprocess(self, images: Tensor) -> Tensor:
-        """What happens to the stored pixels before anything else; an attack's views come after it."""
+        """Apply what happens to the stored pixels before anything else. An attack's views come after it."""
         return images
 
+    def within(self, scene: Size, tile: Tile) -> "Source":
+        """Return the source for one tile of a large scene. Most treat a tile as an image like any other."""
+        return self
+
     @abstractmethod
-    def __call__(self, images: Tensor) -> Output: ...
+    def __call__(self, images: Tensor) -> Output:
+        """Prepare a pass over a batch."""
 
 
 @dataclass(kw_only=True, eq=False)
 class Detector(ABC):
-    """It sees an image with a long side of `imgsz`, or smaller if the short side would then be over `short_side`.
+    """A model that finds objects of the classes `names`.
 
-    Where they are known, `trained_on` holds hashes of images, and `base` names the pretrained file that it began from.
-    Once `source` has given None, `no_gradients` completes "It has no gradients: ...".
+    It sees an image with a long side of `imgsz`, or smaller if the short side would then be over `short_side`. One that
+    `takes_full_size` is given images as they are, and scales or slices them itself.
     """
 
     names: tuple[str, ...]
     imgsz: int
     short_side: int | None = None
-    oriented: bool = False
-    parameters: int | None = None
-    trained_on: frozenset[str] = frozenset()
-    base: str | None = None
-    no_gradients: str = "it gives only its detections"
     takes_full_size: bool = False
+    oriented: bool = False
+    single_class: bool = False  # trained only to tell objects from background, whatever its names say
+    parameters: int | None = None
+    trained_on: frozenset[str] = frozenset()  # hashes of its training images, where they are known
+    base: str | None = None  # the pretrained file that it began from, where that is known
+    no_gradients: str = "it gives only its detections"  # completes "It has no gradients: ...", once `source` gave None
 
     @property
     def tile_side(self) -> int:
         """The side of a square that it sees unscaled."""
         return min(self.imgsz, self.short_side or self.imgsz)
 
+    def description(self) -> dict[str, Any]:
+        """Return the fields that every detector has, for one that wraps it."""
+        return {field.name: getattr(self, field.name) for field in fields(Detector)}
+
     @abstractmethod
-    def predict(self, images: Sequence[Array], most: int = 300) -> list[Boxes]:
-        """Up to `most` detections on each RGB image [H, W, 3] of uint8, in its own pixels, best first."""
+    def predict(self, images: Sequence[Array], max_detections: int = 300, /) -> list[Boxes]:
+        """Detect objects in each RGB image [H, W, 3] of uint8. Boxes are in its own pixels, the best first."""
 
     def source(self, dtype: torch.dtype) -> Source | None:
-        """The differentiable side of this detector, if it has one. `dtype` is a wish that it may decline."""
+        """Return the differentiable side of this detector, if it has one. `dtype` is a wish that it may decline."""
         return None
 
     def resized(self, imgsz: int) -> "Detector":
-        """At another input size, if it can take one."""
+        """Return this detector at another input size, if it can take one."""
         return self
 
 
+def class_names(given: Sequence[str] | Mapping[int, str]) -> tuple[str, ...]:
+    """Check the class names that a user gave, as a list or, as Ultralytics keeps them, by their numbers."""
+    require(len(given) and not isinstance(given, str), f"names should be a list of class names, not {given!r}")
+    if isinstance(given, Mapping):
+        by_number = {int(number): name for number, name in given.items()}
+        return tuple(str(by_number.get(number, "")) for number in range(max(by_number) + 1))
+    return tuple(map(str, given))
+
+
 def size_of_batch(images: Tensor) -> Size:
+    """Return the width and height of images [B, C, H, W]."""
     return images.shape[3], images.shape[2]
 
 
 def on_device(array: Array, like: Tensor) -> Tensor:
-    """A host array beside `like`, without making the host wait for the device."""
-    return torch.from_numpy(np.ascontiguousarray(array)).to(like.device, non_blocking=True)
+    """Copy an array to the device that `like` is on."""
+    return _sent(np.ascontiguousarray(array), like.device)
 
 
 def by_channel(values: Sequence[float], like: Tensor) -> Tensor:
+    """Make one value for each channel into a tensor [C, 1, 1] on the device that `like` is on."""
     return on_device(np.array(values, np.float32), like).view(-1, 1, 1)
 
 
 def as_batch(images: Sequence[Array], device: torch.device) -> Tensor:
-    """Images of one size as [B, 3, H, W] grey levels, channels last."""
-    return torch.from_numpy(np.stack(images)).to(device, non_blocking=True).permute(0, 3, 1, 2).float()
+    """Stack images of one size as [B, 3, H, W] grey levels, with the channels last in memory."""
+    return _sent(np.stack(images), torch.device(device)).permute(0, 3, 1, 2).float()
+
+
+def _sent(array: Array, device: torch.device) -> Tensor:
+    # Only CUDA has taken its own copy when the call returns. Elsewhere, the array could be freed before it is read.
+    return torch.from_numpy(array).to(device, non_blocking=device.type == "cuda")
 
 
 def stretched(boxes: Tensor, across: float, down: float) -> Tensor:
-    """Corners [..., 4] scaled along each axis, without a constant that would have to travel to the device."""
-    return torch.stack([boxes[..., index] * (across, down)[index % 2] for index in range(4)], -1)
+    """Scale corners [..., 4] along each axis, without a constant that would have to travel to the device."""
+    factors = across, down, across, down
+    return torch.stack([boxes[..., index] * factor for index, factor in enumerate(factors)], -1)
 
 
 def against_background(logits: Tensor, background: int) -> Tensor:
-    """Softmax logits as each class's log-odds against the background, which itself is never a detection."""
+    """Turn softmax logits into each class's log-odds against the background, which itself is never a detection."""
     odds = logits - logits[..., [background]]
-    return odds.index_fill(-1, torch.tensor([background], device=logits.device), -30.0)
+    return odds.index_fill(-1, torch.tensor([background], device=logits.device), NEVER_DETECTED)

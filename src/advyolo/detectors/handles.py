@@ -1,8 +1,8 @@
 """A handle on a user's model: its name, its identity, and its classes against a dataset's."""
 
 import functools
+import threading
 import uuid
-from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -10,24 +10,33 @@ from typing import Any
 
 import torch
 
+from advyolo.core.boxes import Array
 from advyolo.core.classes import ClassLink, ClassMap
 from advyolo.core.errors import InputError, require
-from advyolo.core.files import PathLike, digest, file_digest
+from advyolo.core.files import PathLike
+from advyolo.core.plugins import load_from_file, names_code
 from advyolo.datasets.dataset import Dataset
 from advyolo.detectors.base import Detector
 from advyolo.detectors.defences import Defence, Defended
-from advyolo.detectors.onnx import detector as onnx_detector
-from advyolo.detectors.sidecars import layout_file, names_file
-from advyolo.detectors.transformers import detector as huggingface
-from advyolo.detectors.yolo import detector as yolo_detector
+from advyolo.detectors.loading import load_file, model_digest
+from advyolo.detectors.naming import distinct_names, listed, possible_names
+from advyolo.detectors.systems.replay import examples_of
+from advyolo.detectors.systems.wrapped import Wrapped
+from advyolo.detectors.transformers import detector as transformers_detector
+from advyolo.detectors.yolo import loading as yolo_loading
 from advyolo.networks import checkpoints
 
 ModelLike = PathLike | Detector | torch.nn.Module
+_wrapping = threading.Lock()
 
 
 @dataclass(frozen=True)
 class Model:
-    """Cheap to send to a worker, which loads a file once. `digest` identifies all that was loaded."""
+    """A model's file or object, and how to run it. It is cheap to send to a worker, which loads a file once.
+
+    `digest` identifies all that was loaded. `given` is the `FILE.py:NAME` that it came from, if any. `wraps` is the
+    network inside it, and `examples` are the images from which its use of that network is found.
+    """
 
     name: str
     origin: Path | Detector = field(compare=False)
@@ -35,135 +44,154 @@ class Model:
     class_map: ClassMap = ClassMap()  # noqa: RUF009 (frozen)
     defence: Defence | None = None
     imgsz: int | None = None
+    given: str | None = field(default=None, compare=False)
+    wraps: "Model | None" = None
+    examples: tuple[Array, ...] = field(default=(), compare=False, repr=False)
 
     def load(self, device: torch.device) -> Detector:
-        detector = _load(self.origin, self.digest, device, self.imgsz) if isinstance(self.origin, Path) else self.origin
+        """Return the detector, behind its defence if it has one."""
+        if self.wraps:
+            detector: Detector = self._wrapped(device)
+        elif isinstance(self.origin, Path):
+            detector = load_file(self.origin, self.digest, device, self.imgsz)
+        else:
+            detector = self.origin
         return Defended.around(detector, self.defence) if self.defence else detector
 
     @property
     def identity(self) -> list[object]:
         """All about this model that decides a result."""
-        return [
-            self.digest,
-            self.class_map.pairs,
-            f"{self.defence}{self.defence.token}" if self.defence else "",
-            self.imgsz,
-        ]
+        defence = f"{self.defence}{self.defence.token}" if self.defence else ""
+        identity: list[object] = [self.digest, self.class_map.pairs, defence, self.imgsz]
+        return [*identity, self.wraps.identity] if self.wraps else identity
 
     @property
     def is_file(self) -> bool:
+        """Whether it is a file or a folder, rather than a Python object."""
         return isinstance(self.origin, Path)
 
     @property
     def where(self) -> str:
-        return str(self.origin) if isinstance(self.origin, Path) else self.name
+        """How a message names it."""
+        return str(self.origin) if self.is_file else self.given or self.name
 
     def defended(self, defence: Defence) -> "Model":
+        """Return this model behind a defence."""
         return replace(self, name=f"{self.name}+{defence}", defence=defence)
 
+    def wrapping(self, inner: "Model", dataset: Dataset) -> "Model":
+        """Return this model with the gradients of `inner`, the network inside it. Its detections stay its own.
+
+        A few of the dataset's images show at which scales, and in which slices, that network sees an image.
+        """
+        return replace(self, wraps=inner, examples=examples_of(dataset))
+
+    def runs(self, network: "Model", dataset: Dataset, device: torch.device) -> bool:
+        """Say whether a network is the one inside this model, by whether it gives this model's own detections."""
+        return self.wrapping(network, dataset).wraps_truly(device)
+
+    def wraps_truly(self, device: torch.device) -> bool:
+        """Say whether the network that it `wraps` gives this model's own detections."""
+        return self._wrapped(device).is_reproduced
+
+    def how_it_wraps(self, device: torch.device) -> str:
+        """Say in a phrase what the network that it `wraps` sees, such as "the whole image at 640 px"."""
+        return self._wrapped(device).describe()
+
+    def _wrapped(self, device: torch.device) -> Wrapped:
+        with _wrapping:
+            return _load_wrapped(replace(self, name="", defence=None), device)
+
     def classes(self, device: torch.device) -> list[str]:
+        """Return its class names, as the class map renames them."""
         return [self.class_map.rename(name) for name in self.load(device).names]
 
     def link(self, names: Sequence[str], device: torch.device) -> ClassLink:
+        """Match its classes with the data's `names`."""
         return ClassLink(self.classes(device), names)
 
     def check_classes(self, dataset: Dataset, device: torch.device) -> None:
-        known = self.link(dataset.names, device).from_data
-        if missing := [name for name, at in zip(dataset.names, known, strict=True) if at < 0 and dataset.counts[name]]:
+        """Refuse a model that lacks a class of which the dataset has objects."""
+        labels = self.link(dataset.names, device).from_data
+        lacking = [name for name, label in zip(dataset.names, labels, strict=True) if label < 0]
+        missing = [name for name in lacking if dataset.counts[name]]
+        if missing:
             raise InputError(
-                f"{self.where}: its classes ({_some(self.classes(device))}) lack {_some(missing)} of {dataset.path}; "
+                f"{self.where}: its classes ({listed(self.classes(device))}) lack {listed(missing)} of {dataset.path}; "
                 "rename with --class-map OLD=NEW, or drop a class with --class-map OLD="
             )
+
+
+@functools.lru_cache(maxsize=8)
+def _load_wrapped(model: Model, device: torch.device) -> Wrapped:
+    """Pair a system with its network once in each process, since finding its slices takes some seconds."""
+    assert model.wraps is not None
+    system = replace(model, wraps=None)
+    link = model.wraps.link(system.classes(device), device)
+    return Wrapped.around(system.load(device), model.wraps.load(device), link, model.examples)
 
 
 def open_models(
     given: Sequence[ModelLike], device: torch.device, class_map: ClassMap, imgsz: int | None = None
 ) -> list[Model]:
-    """Load each model now, so that a bad file shows at once. Files of one stem are told apart by their folders."""
-    origins = [_locate(item) for item in given]
-    paths = {_key(origin): _name_parts(item, origin) for item, origin in zip(given, origins, strict=True)}
-    names = {key: parts[0] for key, parts in paths.items()}
-    for depth in range(1, max(map(len, paths.values()), default=0)):
-        counts = Counter(names.values())
-        names |= {key: paths[key][min(depth, len(paths[key]) - 1)] for key in names if counts[names[key]] > 1}
-    require(len(set(names.values())) == len(names), f"two models have the same name, among {_some([*names.values()])}")
-    opened = {}
-    for key, origin in {_key(origin): origin for origin in origins}.items():
-        if isinstance(origin, torch.nn.Module):
-            origin = yolo_detector.load(origin, device)
-        if isinstance(origin, Detector) and imgsz:
-            origin = origin.resized(imgsz)
-        # What a Python object computes cannot be hashed, so its results are never taken from a cache.
-        content = _digest(origin) if isinstance(origin, Path) else f"object-{uuid.uuid4().hex}"
-        opened[key] = Model(names[key], origin, content, class_map, imgsz=imgsz)
-    models = [opened[_key(origin)] for origin in origins]
-    for model in models:
-        model.load(device)
-    return models
+    """Open and load each model now, so that a bad one shows at once. One that is given twice is opened once."""
+    from_code = {text: _from_code(text) for text in dict.fromkeys(str(item) for item in given if names_code(item))}
+    origins = [_locate(from_code[str(item)] if names_code(item) else item) for item in given]
+    distinct = {_key(origin): (item, origin) for item, origin in zip(given, origins, strict=True)}
+    names = distinct_names([possible_names(item, origin) for item, origin in distinct.values()])
+    models = {}
+    for (key, (item, origin)), name in zip(distinct.items(), names, strict=True):
+        model = _open(origin, name, device, imgsz)
+        models[key] = replace(model, class_map=class_map, given=str(item) if names_code(item) else None)
+        models[key].load(device)
+    return [models[_key(origin)] for origin in origins]
 
 
 def with_defences(models: Sequence[Model], defences: Sequence[str | Callable[..., Any]]) -> list[Model]:
-    """Each model once, and then each behind each defence."""
+    """List each model once, and then each behind each defence."""
     parsed = dict.fromkeys(map(Defence.parse, defences))
     require(len(set(map(str, parsed))) == len(parsed), "two defences have the same name")
     defended = [model.defended(defence) for model in models for defence in parsed]
     return list(dict.fromkeys([*models, *defended]))
 
 
-def _key(origin: object) -> object:
-    return origin.resolve() if isinstance(origin, Path) else id(origin)
+def stored_or_fetched(given: PathLike | torch.nn.Module) -> checkpoints.Stored:
+    """Return the file, the folder or the loaded network that an argument names. One on the hub is downloaded."""
+    if transformers_detector.is_on_hub(given):
+        return transformers_detector.fetch(str(given))
+    if not names_code(given):
+        return checkpoints.stored(given)
+    loaded = _from_code(str(given))
+    if isinstance(loaded, Detector):
+        raise InputError(f"{given}: is a detector object, but this needs a checkpoint or a loaded Ultralytics model")
+    return checkpoints.stored(loaded)
+
+
+def _from_code(given: str) -> Detector | torch.nn.Module:
+    """Load the object that `FILE.py:NAME` names."""
+    loaded = load_from_file("model", given)
+    if not isinstance(loaded, Detector | torch.nn.Module):
+        raise InputError(
+            f"{given}: is a {type(loaded).__name__}, not a detector or a loaded model; write a function from an image "
+            "to (boxes, scores, labels), and name advyolo.Function(that_function, class_names) instead"
+        )
+    return loaded
 
 
 def _locate(given: ModelLike) -> checkpoints.Stored | Detector:
     return given if isinstance(given, Detector) else stored_or_fetched(given)
 
 
-def stored_or_fetched(given: PathLike | torch.nn.Module) -> checkpoints.Stored:
-    asked = isinstance(given, str) and given.startswith(huggingface.PREFIX)
-    return huggingface.fetch(str(given)) if asked else checkpoints.stored(given)
+def _key(origin: object) -> object:
+    """What two mentions of one model have in common."""
+    return origin.resolve() if isinstance(origin, Path) else id(origin)
 
 
-def _name_parts(given: object, origin: checkpoints.Stored | Detector) -> tuple[str, ...]:
-    """Ever longer names for a model."""
-    if not isinstance(origin, Path):
-        file = getattr(origin, "ckpt_path", None) or getattr(origin, "pt_path", None)
-        name = Path(file).stem if file else getattr(origin, "name", "detector")
-        return (name,) if isinstance(origin, Detector) else (name, f"{name}-{checkpoints.weights_digest(origin)[:6]}")
-    if isinstance(given, str) and given.startswith(huggingface.PREFIX):
-        return given.rpartition("/")[2], given
-    parts = origin.parts[1:]
-    return origin.name if origin.is_dir() else origin.stem, *("/".join(parts[-n:]) for n in range(1, len(parts) + 1))
-
-
-def _digest(path: Path) -> str:
-    """With all that lies beside it and decides its results."""
-    beside = [names_file(path), layout_file(path)]
-    if path.suffix.lower() == ".onnx" and path.is_file():
-        beside += onnx_detector.external_data(path)
-    digests = [file_digest(file) for file in (path, *beside) if file]
-    return digest(digests) if len(digests) > 1 else digests[0]
-
-
-@functools.lru_cache(maxsize=32)
-def _load(path: Path, content: str, device: torch.device, imgsz: int | None) -> Detector:
-    detector = _read(path, device)
-    require(_digest(path) == content, f"{path}: was changed while it was in use")
-    return detector.resized(imgsz) if imgsz else detector
-
-
-def _read(path: Path, device: torch.device) -> Detector:
-    if path.is_dir():
-        require((path / "config.json").exists(), f"{path}: is a folder, but not that of a transformers model")
-        return huggingface.load(path, device)
-    if path.suffix.lower() == ".onnx":
-        return onnx_detector.load(path, device)
-    if checkpoints.is_foreign(path):
-        from advyolo.detectors.torchvision import files as vision_files  # torchvision is slow to import
-
-        if detector := vision_files.load(path, device):
-            return detector
-    return yolo_detector.load(path, device)
-
-
-def _some(names: Sequence[str]) -> str:
-    return ", ".join(names[:12]) + (f" and {len(names) - 12} more" if len(names) > 12 else "")
+def _open(origin: checkpoints.Stored | Detector, name: str, device: torch.device, imgsz: int | None) -> Model:
+    if isinstance(origin, Path):
+        return Model(name, origin, model_digest(origin), imgsz=imgsz)
+    detector = origin if isinstance(origin, Detector) else yolo_loading.load(origin, device)
+    if imgsz:
+        detector = detector.resized(imgsz)
+    # What a Python object computes cannot be hashed, so its results are never taken from a cache.
+    return Model(name, detector, f"object-{uuid.uuid4().hex}", imgsz=imgsz)

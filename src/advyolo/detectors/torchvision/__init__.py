@@ -1,0 +1,1 @@
+"""The detectors of torchvision, from a loaded model or rebuilt from saved weights."""

@@ -40,6 +40,11 @@ PREFIX = "hf:"
 _quieting = threading.Lock()
 
 
+def is_on_hub(given: object) -> bool:
+    """Say whether an argument names a model on the hub, such as `hf:facebook/detr-resnet-50`."""
+    return isinstance(given, str) and given.startswith(PREFIX)
+
+
 def fetch(name: str) -> Path:
     """The folder of a model on the hub, downloaded without its code or pickles."""
     hub = import_extra("huggingface_hub", "transformers", name)

@@ -1,0 +1,107 @@
+"""A system whose detections are its own, and whose gradients are those of the network inside it."""
+
+import functools
+import threading
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import torch
+
+from advyolo.core.boxes import Array, Boxes, Size
+from advyolo.core.classes import ClassLink
+from advyolo.core.pixels import size_of
+from advyolo.detectors.base import Detector, Source
+from advyolo.detectors.systems.guessing import Slicing, guess_slicings
+from advyolo.detectors.systems.replay import REPRODUCED, Replay
+from advyolo.detectors.systems.slices import Slice
+from advyolo.detectors.systems.source import SlicedSource, Usage
+from advyolo.detectors.systems.watching import Watcher
+
+
+class Survey(NamedTuple):
+    """How a system uses a network, and the share of its detections on the examples that this use reproduces."""
+
+    usage: Usage
+    reproduced: float
+
+
+@dataclass(kw_only=True, eq=False)
+class Wrapped(Detector):
+    """A `system` with the `network` inside it. `link` has the network's classes against the system's."""
+
+    system: Detector
+    network: Detector
+    link: ClassLink
+    examples: Sequence[Array]
+    _survey: Survey | None = None
+    _surveying: threading.Lock = field(default_factory=threading.Lock)
+
+    @classmethod
+    def around(cls, system: Detector, network: Detector, link: ClassLink, examples: Sequence[Array]) -> "Wrapped":
+        """Describe the pair as the system, but with the network's size and origin."""
+        of_network = {"parameters": network.parameters, "trained_on": network.trained_on, "base": network.base}
+        return cls(**(system.description() | of_network), system=system, network=network, link=link, examples=examples)
+
+    def predict(self, images: Sequence[Array], max_detections: int = 300) -> list[Boxes]:
+        """Return the system's own detections."""
+        return self.system.predict(images, max_detections)
+
+    def source(self, dtype: torch.dtype) -> Source | None:
+        """Return the network's gradients on the system's slices, if the network has any."""
+        network = self.network.source(dtype)
+        if network is None:
+            self.no_gradients = f"nor has the network inside it, as {self.network.no_gradients}"
+            return None
+        return SlicedSource(network, self.link, self.survey().usage)
+
+    def survey(self) -> Survey:
+        """Find how the system uses the network, once."""
+        with self._surveying:
+            if self._survey is None:
+                self._survey = _survey(self.system, self.network, self.examples)
+            return self._survey
+
+    @property
+    def is_reproduced(self) -> bool:
+        """Whether the network gives the system's own detections, which shows that it is the one inside."""
+        return self.survey().reproduced >= REPRODUCED
+
+    def describe(self) -> str:
+        """Say in a phrase what the network sees of an image like the first example."""
+        size = size_of(self.examples[0])
+        phrases = dict.fromkeys(_describe_slice(part, size) for part in self.survey().usage.slices(size))
+        return ", and ".join(sorted(phrases, reverse=True))
+
+
+def _survey(system: Detector, network: Detector, examples: Sequence[Array]) -> Survey:
+    """Watch the system's network if that can be seen, and otherwise guess from its detections."""
+    replays = [Replay.of(system, network, pixels) for pixels in examples]
+    expected = max(1, sum(len(replay.expected) for replay in replays))
+    watched = functools.cache(Watcher(system).slices)
+    is_visible = all(watched(replay.size) for replay in replays)
+    surveys = []
+    for swaps_colours in (False, True):
+        slices = _watched_slices(watched, network) if is_visible else _guessed_slices(replays, network, swaps_colours)
+        reproduced = sum(replay.reproduced(slices(replay.size), swaps_colours) for replay in replays) / expected
+        survey = Survey(Usage(slices, is_visible or reproduced >= REPRODUCED, swaps_colours), reproduced)
+        if reproduced >= REPRODUCED:
+            return survey
+        surveys.append(survey)
+    return surveys[0]
+
+
+def _watched_slices(watched: Callable[[Size], list[Slice]], network: Detector) -> Callable[[Size], list[Slice]]:
+    """Fall back on the whole image at a size, such as a tiny one, at which no input of the network was recognised."""
+    return lambda size: watched(size) or Slicing(None, network.imgsz).slices(size)
+
+
+def _guessed_slices(replays: Sequence[Replay], network: Detector, swaps_colours: bool) -> Callable[[Size], list[Slice]]:
+    slicings = guess_slicings(replays, network.imgsz, swaps_colours)
+    return lambda size: sorted({part for rule in slicings for part in rule.slices(size)})
+
+
+def _describe_slice(part: Slice, size: Size) -> str:
+    if part.window == (0, 0, *size):
+        return f"the whole image at {max(part.across.length, part.down.length)} px"
+    return f"slices at {part.across.scale:.3g} times their size"
