@@ -9,7 +9,7 @@ import cv2
 import numpy as np
 import pytest
 import torch
-from helpers import put
+from helpers import CPU, put
 from hypothesis import given, strategies as st
 from tiny import NAMES, SIDE, saved, texture, tiny_yolo
 
@@ -28,8 +28,6 @@ from advyolo.detectors.systems import source as sliced_source, watching
 from advyolo.detectors.systems.guessing import Slicing
 from advyolo.detectors.systems.slices import Slice, Span
 from advyolo.detectors.systems.watching import Watcher
-
-CPU = torch.device("cpu")
 
 
 @pytest.fixture(scope="module")

@@ -4,7 +4,7 @@ The usual ways of slicing are tried on example images, and the one that gives mo
 """
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import product
 
@@ -56,24 +56,29 @@ def guess_slicings(replays: Sequence[Replay], imgsz: int, swaps_colours: bool) -
     `imgsz` is the network's own input size. Where nothing fits, these are the whole image and slices of that size.
     """
 
-    def reproduced(slicings: Iterable[Slicing], limit: int | None = None) -> int:
-        return sum(
-            replay.reproduced([part for rule in slicings for part in rule.slices(replay.size)[:limit]], swaps_colours)
-            for replay in replays
-        )
+    def reproduced(examples: Sequence[Replay], *rules: Slicing, limit: int | None = None) -> int:
+        """Count the detections that the first `limit` slices of each rule give."""
+        total = 0
+        for replay in examples:
+            slices = [part for rule in rules for part in rule.slices(replay.size)[:limit]]
+            total += replay.reproduced(slices, swaps_colours)
+        return total
 
-    wholes = [Slicing(None, size, square) for size in (imgsz, 2 * imgsz, 1024) for square in (False, True)]
-    whole = max(wholes, key=lambda rule: reproduced([rule]))
-    if reproduced([whole]) == sum(len(replay.expected) for replay in replays):
+    wholes = [Slicing(None, size, square) for size in (imgsz, 2 * imgsz) for square in (False, True)]
+    whole = max(wholes, key=lambda rule: reproduced(replays, rule))
+    if reproduced(replays, whole) == sum(len(replay.expected) for replay in replays):
         return [whole]
 
     # The first slice does not depend on the overlap, so it settles the side at the cost of one pass for each.
     longest = max(max(replay.size) for replay in replays)
     sides = [imgsz, *(side for side in _SIDES if side < longest)]
     grids = [Slicing(side, size, whole.square) for side in sides for size in dict.fromkeys((imgsz, side))]
-    grid = max(grids, key=lambda rule: reproduced([whole, rule], limit=1))
-    grid = max((replace(grid, overlap=overlap) for overlap in _OVERLAPS), key=lambda rule: reproduced([whole, rule]))
-    return [whole, grid]
+    grid = max(grids, key=lambda rule: reproduced(replays, whole, rule, limit=1))
+
+    # The overlap shows only in an image that is more than two slices wide.
+    strips = [replays[0].strip(grid.side or imgsz)]
+    overlapping = [replace(grid, overlap=overlap) for overlap in _OVERLAPS]
+    return [whole, max(overlapping, key=lambda rule: reproduced(strips, rule))]
 
 
 def _starts(length: int, side: int, step: int) -> list[int]:

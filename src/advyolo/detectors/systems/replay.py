@@ -1,11 +1,10 @@
 """Running a network on slices of example images, to see whether that gives a system's own detections."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
 
 import numpy as np
 
-from advyolo.core.boxes import Array, Boxes, Size, overlaps
+from advyolo.core.boxes import Array, Boxes, overlaps
 from advyolo.core.pixels import size_of
 from advyolo.datasets.dataset import Dataset
 from advyolo.detectors.base import Detector
@@ -36,24 +35,21 @@ def examples_of(dataset: Dataset) -> tuple[Array, ...]:
     return tuple(examples)
 
 
-@dataclass
 class Replay:
-    """One example image, with the system's best detections on it."""
+    """One example image, with the system's best detections on it as `expected`."""
 
-    network: Detector
-    pixels: Array
-    expected: Boxes
-    _cached: dict[tuple[Slice, bool], Array] = field(default_factory=dict)
+    def __init__(self, system: Detector, network: Detector, pixels: Array) -> None:
+        self.system = system
+        self.network = network
+        self.pixels = pixels
+        self.size = size_of(pixels)
+        (self.expected,) = system.predict([pixels], _MAX_DETECTIONS)
+        self._cached: dict[tuple[Slice, bool], Array] = {}
 
-    @classmethod
-    def of(cls, system: Detector, network: Detector, pixels: Array) -> "Replay":
-        """Run the system on the example."""
-        return cls(network, pixels, system.predict([pixels], _MAX_DETECTIONS)[0])
-
-    @property
-    def size(self) -> Size:
-        """The example's size."""
-        return size_of(self.pixels)
+    def strip(self, side: int) -> "Replay":
+        """Return a replay of three copies of the example's top left square, side by side."""
+        square = np.take(self.pixels[:side], np.arange(side), 1, mode="wrap")
+        return Replay(self.system, self.network, np.tile(square, (1, 3, 1)))
 
     def reproduced(self, slices: Sequence[Slice], swaps_colours: bool) -> int:
         """Count the system's detections that the network also gives on one of these slices."""

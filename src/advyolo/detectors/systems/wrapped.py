@@ -76,7 +76,7 @@ class Wrapped(Detector):
 
 def _survey(system: Detector, network: Detector, examples: Sequence[Array]) -> Survey:
     """Watch the system's network if that can be seen, and otherwise guess from its detections."""
-    replays = [Replay.of(system, network, pixels) for pixels in examples]
+    replays = [Replay(system, network, pixels) for pixels in examples]
     expected = max(1, sum(len(replay.expected) for replay in replays))
     watched = functools.cache(Watcher(system).slices)
     is_visible = all(watched(replay.size) for replay in replays)
