@@ -26,7 +26,10 @@ ultralytics.YOLO(model).val(data=f"{data}/data.yaml", project=project, imgsz=int
 
 
 def commands(data: Path, model: str, work: Path, imgsz: int) -> dict[str, list[object]]:
-    """`train` learns for under a second, and `audit` has only the controls, so that both show their fixed costs."""
+    """Give Python's arguments for each command to time.
+
+    `train` learns for under a second, and `audit` has only the controls, so that both show their fixed costs.
+    """
     given = ["--data", data, "--imgsz", imgsz]
     controls = ["--attack", "noise", "--eps", 4, "--no-white-box", "--no-conditions"]
     ours: dict[str, list[object]] = {
@@ -42,15 +45,18 @@ def commands(data: Path, model: str, work: Path, imgsz: int) -> dict[str, list[o
 
 
 def measure(title: str, arguments: list[object]) -> float:
+    """Run Python with these arguments, print its time and its peak memory, and return the seconds."""
     started = time.perf_counter()
     process = subprocess.Popen([sys.executable, *map(str, arguments)], stdout=subprocess.DEVNULL)
     _, status, usage = os.wait4(process.pid, 0)
     seconds = time.perf_counter() - started
-    print(f"{title:24}{seconds:8.2f} s{usage.ru_maxrss / 1024:8.0f} MB{'  FAILED' * bool(status)}", flush=True)
+    outcome = "  FAILED" if status else ""
+    print(f"{title:24}{seconds:8.2f} s{usage.ru_maxrss / 1024:8.0f} MB{outcome}", flush=True)
     return seconds
 
 
 def repeated(data: str, count: int, folder: Path) -> Path:
+    """Write a YOLO dataset of `count` images into `folder`, repeating those of `data` as needed."""
     dataset = DatasetReader(data).open("all", count)
     (folder / "images").mkdir(parents=True)
     for index in range(count):
@@ -62,6 +68,7 @@ def repeated(data: str, count: int, folder: Path) -> Path:
 
 
 def main() -> None:
+    """Time each command at each number of images."""
     parser = argparse.ArgumentParser(usage=__doc__)
     parser.add_argument("data")
     parser.add_argument("model")
@@ -72,11 +79,10 @@ def main() -> None:
     for count in given.images:
         with tempfile.TemporaryDirectory() as scratch:
             data = repeated(given.data, count, Path(scratch, "data"))
-            seconds = {
-                name: measure(f"{name}, {count}", arguments)
-                for name, arguments in commands(data, given.model, Path(scratch), given.imgsz).items()
-                if name in (given.only or [name])
-            }
+            seconds = {}
+            for name, arguments in commands(data, given.model, Path(scratch), given.imgsz).items():
+                if not given.only or name in given.only:
+                    seconds[name] = measure(f"{name}, {count}", arguments)
         if {"val", "evaluate"} <= seconds.keys():
             print(f"evaluate is {seconds['val'] / seconds['evaluate']:.2f} times as fast as val")
 

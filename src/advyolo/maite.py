@@ -7,7 +7,8 @@ import numpy as np
 
 from advyolo.attacks.parts import Attack
 from advyolo.attacks.presets import preset
-from advyolo.commands.perturb import as_pixels, perturb
+from advyolo.commands.in_memory import as_pixels
+from advyolo.commands.perturb import perturb
 from advyolo.core.boxes import Array
 from advyolo.core.classes import ClassMap
 from advyolo.core.errors import require
@@ -16,6 +17,8 @@ from advyolo.detectors.handles import ModelLike, open_models
 
 
 class Target(NamedTuple):
+    """One image's detections, as MAITE's `ObjectDetectionTarget`."""
+
     boxes: Array
     labels: Array
     scores: Array
@@ -32,6 +35,7 @@ class Model:
 
     @own_torch_state()
     def __call__(self, input_batch: Sequence[Any]) -> list[Target]:
+        """Detect the objects in each image."""
         found = self._detector.predict([as_pixels(_channels_last(image)) for image in input_batch])
         return [Target(boxes.xyxy, boxes.labels, boxes.scores) for boxes in found]
 
@@ -45,6 +49,7 @@ class Augmentation:
         self.metadata = {"id": preset(attack, keywords.get("eps"), keywords.get("steps")).summary}
 
     def __call__(self, batch: tuple[Sequence[Any], Sequence[Any], Sequence[Any]]) -> tuple[list[Array], Any, Any]:
+        """Attack a batch of images, targets and metadata. Only the images change."""
         images, targets, metadata = batch
         boxes = [{"boxes": target.boxes, "labels": target.labels} for target in targets]
         attacked = perturb(self._source, list(map(_channels_last, images)), boxes, **self._keywords)
@@ -52,6 +57,7 @@ class Augmentation:
 
 
 def _channels_last(image: Any) -> Array:
+    """Turn an image [3, H, W] into an array [H, W, 3]."""
     array = np.asarray(image)
     require(array.ndim == 3 and len(array) == 3, f"an image should have the shape [3, H, W], not {list(array.shape)}")
     return array.transpose(1, 2, 0)

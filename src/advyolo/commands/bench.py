@@ -7,6 +7,7 @@ from advyolo.attacks.presets import preset
 from advyolo.commands.calling import command
 from advyolo.core.errors import require
 from advyolo.core.files import write_json
+from advyolo.detectors.handles import Model
 from advyolo.engine.cells import Cell
 from advyolo.engine.experiment import Experiment
 from advyolo.engine.setup import Setup, header
@@ -15,6 +16,7 @@ from advyolo.paper.bench.race import race
 from advyolo.paper.bench.step_times import time_steps
 from advyolo.reports.bench_page import write_bench_report
 from advyolo.results.bench_result import BenchResult
+from advyolo.results.measures import CellRecord
 from advyolo.settings.bench import BenchSettings
 from advyolo.settings.groups import EngineSettings
 
@@ -28,31 +30,37 @@ def bench(settings: BenchSettings) -> BenchResult:
     options = settings.keywords(EngineSettings) | {"limit": settings.limit or DEFAULT_LIMIT}
     folder = Path(settings.out)
     setup = Setup.open(settings.data, options, settings.target, [settings.source])
-    (model,) = setup.sources
-    targets = setup.targets
+    (source,) = setup.sources
     dataset = setup.dataset
     require(dataset.labelled, f"{dataset.path}: a benchmark needs labels")
-    setup.check(Cell(AUTO, (model,), settings.seed))
+    setup.check(Cell(AUTO, (source,), settings.seed))
     network = checkpoints.load(checkpoints.stored(settings.source)).network if settings.loops else None
+
     with Experiment.open(setup, folder, {"command": "bench", "data": dataset.digest}) as experiment:
-        step = time_steps(model, network, dataset, setup.workers) if settings.loops else None
-        attacks, duels = (
-            race(experiment, model, targets, budgets, settings.osfd, settings.seed) if targets else ([], [])
-        )
-        knowing = [preset(attack, budgets[0]) for attack in (AUTO, WHITE_BOX)]
+        step = time_steps(source, network, dataset, setup.workers) if settings.loops else None
+        if setup.targets:
+            attacks, duels = race(experiment, source, setup.targets, budgets, settings.osfd, settings.seed)
+        else:
+            attacks, duels = [], []
+        white_box = []
+        for target in filter(setup.has_gradients, setup.targets):
+            white_box += _white_box_cells(experiment, target, budgets[0], settings.seed)
         results = BenchResult(
             **header("bench", setup.workers),
             dataset=setup.dataset_record(),
-            models=setup.model_records([model, *targets]),
+            models=setup.model_records([source, *setup.targets]),
             step=step,
             attacks=attacks,
             duels=duels,
-            white_box=[
-                result.record()
-                for each in filter(setup.has_gradients, targets)
-                for result in experiment.run([Cell(attack, (each,), settings.seed) for attack in knowing], [each])
-            ],
+            white_box=white_box,
         )
         write_json(folder / "results.json", results)
-        results["report"] = str(write_bench_report(folder, results)[0])
+        page, *_ = write_bench_report(folder, results)
+    results["report"] = str(page)
     return results.at(folder)
+
+
+def _white_box_cells(experiment: Experiment, target: Model, eps: float, seed: int) -> list[CellRecord]:
+    """Attack a target by its own gradients, with the transfer attack and with the white-box attack."""
+    cells = [Cell(preset(attack, eps), (target,), seed) for attack in (AUTO, WHITE_BOX)]
+    return [result.record() for result in experiment.run(cells, [target])]

@@ -24,6 +24,7 @@ def command(make_settings: Callable[P, S]) -> Callable[[Callable[[S], R]], Calla
     kind = cast(type[Settings], make_settings)
 
     def decorate(run: Callable[[S], R]) -> Callable[P, R]:
+        """Wrap `run`, and give the wrapper the signature and the help of the settings."""
         signature = _signature(kind, returns=inspect.signature(run).return_annotation)
 
         @functools.wraps(run)
@@ -48,6 +49,7 @@ def checked(function: Callable[P, R]) -> Callable[P, R]:
 
     @functools.wraps(function)
     def public(*arguments: P.args, **keywords: P.kwargs) -> R:
+        """Conform each argument to its annotation, and call the function."""
         bound = inspect.signature(function).bind(*arguments, **keywords)
         hints = get_type_hints(function)
         for name, value in bound.arguments.items():

@@ -125,7 +125,7 @@ class Boxes:
         if self.corners is None:
             return replace(self, xyxy=upright)
         corners = self.corners @ linear + shift
-        # Scaling, flips and quarter turns keep an upright box tight. After any other turn, the corners' hull is tighter.
+        # Scaling, flips and quarter turns keep an upright box tight. Other turns do not.
         stays_upright = np.count_nonzero(linear) <= 2
         return replace(self, xyxy=upright if stays_upright else hull(corners), corners=corners)
 

@@ -5,6 +5,7 @@ import html
 import inspect
 import io
 from collections.abc import Iterator, Mapping, Sequence
+from operator import itemgetter
 from pathlib import Path
 from types import UnionType
 from typing import IO, Any, ClassVar, Self, dataclass_transform, get_args, get_origin, get_type_hints
@@ -18,36 +19,44 @@ Lines = Iterator[str | Table]
 
 @dataclass_transform(kw_only_default=True)
 class Record(dict[str, Any]):
-    """A field with a default is one that an older release did not write."""
+    """A dictionary whose keys, declared as in a dataclass, are also read-only attributes.
+
+    A field with a default is one that an older release did not write.
+    """
 
     _defaults: ClassVar[dict[str, Any]] = {}
 
     def __init_subclass__(cls) -> None:
-        names = inspect.get_annotations(cls)
-        cls._defaults = cls._defaults | {name: vars(cls)[name] for name in names if name in vars(cls)}
-        for name in names:
-            setattr(cls, name, property(lambda self, name=name: self[name]))  # type: ignore[misc]
+        cls._defaults = dict(cls._defaults)
+        for name in inspect.get_annotations(cls):
+            if name in vars(cls):
+                cls._defaults[name] = vars(cls)[name]
+            setattr(cls, name, property(itemgetter(name)))
 
     def __init__(self, /, **fields: Any) -> None:
-        super().__init__(fields | {name: _fresh(value) for name, value in self._defaults.items() if name not in fields})
+        absent = {name: _fresh(value) for name, value in self._defaults.items() if name not in fields}
+        super().__init__(fields | absent)
 
     @classmethod
     def parse(cls, content: dict[str, Any]) -> Self:
-        """From JSON."""
+        """Make a record from JSON, with the records that it holds."""
         hints = get_type_hints(cls)
         return cls(**{name: _parsed(hints.get(name), value) for name, value in content.items()})
 
 
 def _fresh(default: Any) -> Any:
-    """As JSON would give it, and shared with no other record."""
+    """Copy a default, so that no two records share it. A tuple becomes a list, as in JSON."""
     return list(default) if isinstance(default, tuple) else copy.copy(default)
 
 
 def _parsed(hint: Any, value: Any) -> Any:
+    """Turn the dictionaries in a JSON value into the records that its annotation names."""
     kind = get_origin(hint) or hint
     inner = get_args(hint)
-    if value is None or kind is UnionType:
-        return value and _parsed(inner[0], value)
+    if value is None:
+        return None
+    if kind is UnionType:  # such as `SomeRecord | None`
+        return _parsed(inner[0], value)
     if kind in (list, Sequence):
         return [_parsed(inner[0], item) for item in value]
     if kind in (dict, Mapping):
@@ -61,15 +70,19 @@ class Shown(Record):
     _folder = Path()
 
     def lines(self) -> Lines:
+        """Yield the sentences and the tables to show. Each kind of result fills this in."""
         raise NotImplementedError
 
     def at(self, folder: Path) -> Self:
-        """Note where it was written, which is shown but not stored."""
+        """Note the folder that the result was written to, which is shown but not stored, and return the result."""
         self._folder = folder
         return self
 
     def text(self, screen: IO[str] | None = None) -> str:
-        """As wide as `screen` if that is a terminal; a pipe or a log has no width to squeeze tables into."""
+        """Lay the result out as plain text.
+
+        It is as wide as `screen` if that is a terminal. A pipe or a log has no width to squeeze tables into.
+        """
         width = None if screen and screen.isatty() else 10_000
         console = Console(
             file=io.StringIO(), width=width, markup=False, highlight=False, emoji=False, force_jupyter=False
@@ -79,11 +92,15 @@ class Shown(Record):
                 if isinstance(part, str):
                     console.print(part)
                 elif part.rows:
-                    console.print(f"\n{part.title}", part.rich(), *filter(None, [part.note]), sep="\n")
+                    console.print(f"\n{part.title}")
+                    console.print(part.rich())
+                    if part.note:
+                        console.print(part.note)
         return captured.get().strip()
 
     def __repr__(self) -> str:
         return self.text()
 
     def _repr_html_(self) -> str:
+        """Lay the result out for a notebook."""
         return "".join(f"<p>{html.escape(part)}</p>" if isinstance(part, str) else part.html() for part in self.lines())

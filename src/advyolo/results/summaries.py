@@ -28,6 +28,7 @@ class Provenance(Shown):
     skipped: list[str]
 
     def lines(self) -> Lines:
+        """Say what was written, and what is doubtful about it."""
         quality = f"PSNR {Number(self.psnr, '.1f')} dB, SSIM {Number(self.ssim, '.2f')}"
         yield f"Wrote {self.images} images to {self._folder}: {self.name} at ε = {self.eps}."
         yield f"{self.seconds_per_image:.2f} s an image, {quality}."
@@ -41,45 +42,58 @@ class Evaluation(Shown):
     """Each target's `Accuracy` under its name, with what the reader `skipped`."""
 
     def lines(self) -> Lines:
+        """Give the table of accuracy."""
         yield accuracy_table(self, "Accuracy")
 
 
 class Trained(Shown):
+    """The checkpoint that a training wrote, and the effort that it took."""
+
     out: str
     seconds: float
     epochs: float
     steps: int
 
     def lines(self) -> Lines:
+        """Say what was written."""
         yield f"Wrote {self.out} after {self.epochs:.1f} epochs in {self.seconds:.0f} s."
 
 
 class Scored(Trained):
+    """A trained checkpoint with its accuracy on the split that was kept from training."""
+
     map: float | None
     map50: float | None
     split: str
     skipped: list[str]
 
     def lines(self) -> Lines:
+        """Say what was written, and how accurate it is."""
         yield from super().lines()
         yield f"On split {self.split}: mAP {Number(self.map)}, mAP50 {Number(self.map50)}."
 
 
 class ModelInfo(Shown):
+    """The size of a model. A figure is None where it cannot be had, and so are the `names` of a model given by name."""
+
     model: str
     classes: int
+    names: list[str] | None
     imgsz: int
     parameters: int | None
     gflops: float | None
     megabytes: float | None
 
     def lines(self) -> Lines:
+        """Give the size in two lines."""
         millions = Number(self.parameters and self.parameters / 1e6, ".2f")
         yield f"{self.model}: {self.classes} classes, {millions}M parameters, {Number(self.megabytes, '.1f')} MB"
         yield f"{Number(self.gflops, '.1f')} GFLOPs at {self.imgsz} px"
 
 
 class DataSummary(Shown):
+    """What was read from a dataset. `drawn` lists the preview images that were written."""
+
     format: str
     split: str
     images: int
@@ -93,6 +107,7 @@ class DataSummary(Shown):
     drawn: list[str]
 
     def lines(self) -> Lines:
+        """Give the counts, the classes, and what was skipped."""
         yield f"{self.format}, split {self.split}: {self.images} images, {self.boxes} boxes"
         yield f"{self.difficult} difficult, {self.ignored_regions} ignored regions, {self.empty_images} empty images"
         yield Table("Classes", ["class", "boxes"], list(self.classes.items()))
@@ -101,7 +116,10 @@ class DataSummary(Shown):
 
 
 class Written(Shown):
+    """The files of a report, the main one first."""
+
     files: list[str]
 
     def lines(self) -> Lines:
+        """Say what was written."""
         yield f"Wrote {self.files[0]} and {len(self.files) - 1} more files."

@@ -8,7 +8,7 @@ from advyolo.core.paths import PathLike
 from advyolo.settings import groups
 from advyolo.settings.base import settings_class
 from advyolo.settings.conforming import Many
-from advyolo.settings.option import Option
+from advyolo.settings.option import Option, Section
 
 
 @settings_class
@@ -31,6 +31,7 @@ class BenchSettings(groups.EngineSettings):
     ] = Many((4, 8, 20))
     osfd: Annotated[bool, Option("include osfd, the slowest, at the lowest ε")] = True
     loops: Annotated[bool, Option("time a step against plain loops")] = True
+    limit: Annotated[int | None, Option("use at most N images, spread evenly (default: 32)", "N", Section.DATA)] = None
     seed: groups.Seed = 0
 
     def check(self) -> None:

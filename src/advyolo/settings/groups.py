@@ -130,7 +130,11 @@ class ReadingSettings(Settings):
     limit: Limit = None
     format: Annotated[
         str | None,
-        _reading("the labels' format, such as yolo, coco, voc, dota or geojson (default: by layout)", "NAME"),
+        _reading(
+            "nwpu, hrsc2016, yolo, dota, visdrone, fair1m, voc, cvat, coco, labelme, xview, geojson or images "
+            "(default: by layout)",
+            "NAME",
+        ),
     ] = None
     images: Annotated[
         PathLike | None, _reading("the folder of the images, where they lie elsewhere or two folders fit", "DIR")
