@@ -23,6 +23,7 @@ def parser() -> argparse.ArgumentParser:
             epilog=f"example:\n  advyolo {name} {kind.example}",
             formatter_class=argparse.RawDescriptionHelpFormatter,
             allow_abbrev=False,
+            argument_default=argparse.SUPPRESS,
             add_help=False,
         )
         everyday = add_options(command, kind)[Section.EVERYDAY]

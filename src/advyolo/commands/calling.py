@@ -71,7 +71,8 @@ def _signature(kind: type[Settings], returns: Any) -> inspect.Signature:
     """Make the signature of a function that takes the fields of a settings class."""
     parameters = inspect.signature(kind).parameters
     annotated = [parameters[field.name].replace(annotation=accepted_type(field.hint)) for field in kind.fields()]
-    return inspect.Signature(annotated, return_annotation=returns)
+    positional_first = sorted(annotated, key=lambda parameter: parameter.kind)
+    return inspect.Signature(positional_first, return_annotation=returns)
 
 
 @contextmanager

@@ -89,9 +89,14 @@ def _python_value(field: Field, value: Any) -> str:
     items = _as_tuple(value)
     if any(spelled(item) in _OBJECT_WORDS for item in items):
         return field.name
-    literals = [os.fspath(item) if isinstance(item, os.PathLike) else item for item in items]
+    literals = [spelled(item) if isinstance(item, float) else _literal(item) for item in items]
     is_list = isinstance(value, tuple) and not (field.repeats and len(value) == 1)
-    return repr(literals if is_list else literals[0])
+    return f"[{', '.join(literals)}]" if is_list else literals[0]
+
+
+def _literal(value: Any) -> str:
+    """Write a value as Python source. A path is written as text."""
+    return repr(os.fspath(value) if isinstance(value, os.PathLike) else value)
 
 
 def _as_tuple(value: Any) -> tuple[Any, ...]:
