@@ -6,7 +6,7 @@ import pydoc
 import shlex
 import subprocess
 import sys
-from dataclasses import MISSING, replace
+from dataclasses import KW_ONLY, MISSING, replace
 from pathlib import Path
 from typing import Annotated
 
@@ -75,6 +75,7 @@ def test_the_words_leave_out_defaults_and_end_with_the_folder():
 def test_a_new_option_is_one_field_and_its_use():
     @settings_class
     class Louder(AuditSettings):
+        _: KW_ONLY
         volume: Annotated[int, Option("how loud", "N")] = 1
 
     @command(Louder)
