@@ -7,7 +7,7 @@ from advyolo.attacks.presets import preset
 from advyolo.commands.calling import command
 from advyolo.core.errors import require
 from advyolo.core.files import write_json
-from advyolo.detectors.handles import Model
+from advyolo.detectors.handles import Model, stored_or_fetched
 from advyolo.engine.cells import Cell
 from advyolo.engine.experiment import Experiment
 from advyolo.engine.setup import Setup, header
@@ -34,7 +34,7 @@ def bench(settings: BenchSettings) -> BenchResult:
     dataset = setup.dataset
     require(dataset.labelled, f"{dataset.path}: a benchmark needs labels")
     setup.check(Cell(AUTO, (source,), settings.seed))
-    network = checkpoints.load(checkpoints.stored(settings.source)).network if settings.loops else None
+    network = checkpoints.load(stored_or_fetched(settings.source)).network if settings.loops else None
 
     with Experiment.open(setup, folder, {"command": "bench", "data": dataset.digest}) as experiment:
         step = time_steps(source, network, dataset, setup.workers) if settings.loops else None

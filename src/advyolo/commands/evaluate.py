@@ -7,14 +7,16 @@ from advyolo.commands.calling import command
 from advyolo.commands.named import defences_in
 from advyolo.core.errors import require
 from advyolo.core.files import existing
+from advyolo.datasets.dataset import Dataset
 from advyolo.datasets.predictions import read_results, spellings_in
+from advyolo.datasets.reading import PROVENANCE
 from advyolo.engine import exports
 from advyolo.engine.experiment import Experiment
-from advyolo.engine.scoring import score
+from advyolo.engine.scoring import Score, score
 from advyolo.engine.setup import Setup
 from advyolo.engine.variants import CLEAN
 from advyolo.metrics.outcomes import check_confidence
-from advyolo.results.summaries import Evaluation
+from advyolo.results.evaluation import Evaluation, TargetAccuracy, near_zero_warnings
 from advyolo.settings.evaluate import EvaluateSettings
 from advyolo.settings.groups import EngineSettings
 
@@ -22,18 +24,16 @@ from advyolo.settings.groups import EngineSettings
 @command(EvaluateSettings)
 def evaluate(settings: EvaluateSettings) -> Evaluation:
     """Score targets on a dataset, clean or attacked. A target may also be a COCO results file (`.json`)."""
-    given = settings.target
     check_confidence(settings.confidence)
-    listed = [str(item) for item in given if str(item).lower().endswith(".json")]
+    listed = [str(item) for item in settings.target if str(item).lower().endswith(".json")]
     files = list(map(existing, listed))
-    models = [item for item in given if str(item) not in listed]
-    spellings = [name for file in files for name in spellings_in(file)]
+    models = [item for item in settings.target if str(item) not in listed]
     setup = Setup.open(
         settings.data,
         settings.keywords(EngineSettings),
         models,
         defences=defences_in(settings.defence),
-        spellings=spellings,
+        spellings=[name for file in files for name in spellings_in(file)],
     )
     dataset = setup.dataset
     if settings.detections:
@@ -41,16 +41,29 @@ def evaluate(settings: EvaluateSettings) -> Evaluation:
     require(dataset.labelled, f"{dataset.path}: has no labels to score against; `audit` can measure agreement there")
     names = [*(file.stem for file in files), *(model.name for model in setup.targets)]
     require(len(set(names)) == len(names), "a results file has the same stem as another target; rename it")
-    scores = {
-        file.stem: score(read_results(file, dataset, setup.origin), dataset, settings.confidence) for file in files
-    }
+
+    scores = {}
+    for file in files:
+        scores[file.stem] = score(read_results(file, dataset, setup.origin), dataset, settings.confidence)
+    scores |= _score_detectors(setup, settings)
+    return Evaluation(**{name: _target_accuracy(scores[name], dataset) for name in names})
+
+
+def _score_detectors(setup: Setup, settings: EvaluateSettings) -> dict[str, Score]:
+    """Run each detector at its own input size, and write its detections if they were asked for."""
+    scores = {}
     sizes = {model: model.load(setup.workers.device).imgsz for model in setup.targets}
-    for size in set(sizes.values()):  # each is scored at its own
+    for size in set(sizes.values()):
         alike = replace(setup, targets=[model for model in sizes if sizes[model] == size])
         with Experiment.open(alike, None, {}, confidence=settings.confidence, resamples=0) as experiment:
             scores |= experiment.clean(alike.targets)
             if settings.detections:
                 exports.write_detections(experiment, [(CLEAN, alike.targets)], Path(settings.detections))
-    for each in scores.values():
-        each.accuracy["skipped"] = list(dataset.skipped)
-    return Evaluation(**{name: scores[name].accuracy for name in names})
+    return scores
+
+
+def _target_accuracy(scored: Score, dataset: Dataset) -> TargetAccuracy:
+    """Add to a target's accuracy what the reader skipped, and a warning if its mAP is near zero."""
+    folder = dataset.path if dataset.path.is_dir() else dataset.path.parent
+    warnings = near_zero_warnings(scored.accuracy, attacked=(folder / PROVENANCE).is_file())
+    return TargetAccuracy(**scored.accuracy, skipped=list(dataset.skipped), warnings=warnings)

@@ -3,14 +3,13 @@
 from pathlib import Path
 from typing import Any
 
-from torch.nn import Module
-
 from advyolo.commands.calling import command
 from advyolo.core import limits
 from advyolo.core.classes import ClassMap
 from advyolo.core.errors import require
 from advyolo.core.runtime import pick_device
-from advyolo.detectors.handles import open_models
+from advyolo.detectors.base import Detector
+from advyolo.detectors.handles import open_models, stored_or_fetched
 from advyolo.detectors.yolo.detector import YoloDetector
 from advyolo.networks import building, checkpoints
 from advyolo.networks.size import size_of_network
@@ -46,10 +45,10 @@ def _of_detector(settings: InfoSettings) -> ModelInfo:
     detector = model.load(cpu)
     imgsz = settings.imgsz or detector.imgsz
     size: dict[str, Any] = {"parameters": detector.parameters, "gflops": None, "megabytes": None}
-    stored = model.origin if model.is_file else settings.model
-    if isinstance(detector, YoloDetector) and isinstance(stored, Path | Module):
-        size = size_of_network(checkpoints.load(checkpoints.stored(stored)).network, imgsz)
-    if isinstance(stored, Path):
-        files = stored.iterdir() if stored.is_dir() else [stored]
+    if isinstance(detector, YoloDetector) and not isinstance(settings.model, Detector):
+        # The detector's own network has its batch norms folded in, so it has fewer parameters than were trained.
+        size = size_of_network(checkpoints.load(stored_or_fetched(settings.model)).network, imgsz)
+    if isinstance(model.origin, Path):
+        files = model.origin.iterdir() if model.origin.is_dir() else [model.origin]
         size["megabytes"] = sum(file.stat().st_size for file in files) / 1e6
     return ModelInfo(model=model.name, classes=len(detector.names), names=list(detector.names), imgsz=imgsz, **size)

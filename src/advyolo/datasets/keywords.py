@@ -26,12 +26,14 @@ class DataOptions(TypedDict, total=False):
     levels: str | Sequence[float] | None
 
 
-def dataset_reader(data: PathLike, options: DataOptions) -> DatasetReader:
+def dataset_reader(data: PathLike, options: Mapping[str, Any]) -> DatasetReader:
+    """Make a dataset's reader from options by name, which are the fields of `ReadingSettings`. Any may be absent."""
+    choices: dict[str, Any] = {}
+    for field in fields(Choices):
+        value = options.get(field.name)
+        if value is not None and field.name != "images":  # the reader fills that in, once it has found the folder
+            choices[field.name] = str(value)
     class_map = ClassMap.parse(options.get("class_map"))
-    given: Mapping[str, Any] = options
-    names = (field.name for field in fields(Choices) if field.name != "images")
-    texts: dict[str, Any] = {name: str(given[name]) for name in names if given.get(name) is not None}
-    format = options.get("format")
-    images = options.get("images")
-    bands = options.get("bands")
-    return DatasetReader(data, format, images, bands, class_map, choices=Choices(**texts))
+    return DatasetReader(
+        data, options.get("format"), options.get("images"), options.get("bands"), class_map, choices=Choices(**choices)
+    )

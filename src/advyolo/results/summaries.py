@@ -3,7 +3,7 @@
 from typing import Any
 
 from advyolo.core.tables import Number, Table
-from advyolo.results.measures import accuracy_table, reader_notes
+from advyolo.results.measures import reader_notes
 from advyolo.results.record import Lines, Shown
 
 
@@ -36,14 +36,6 @@ class Provenance(Shown):
             yield "This method is a reconstruction: its paper could not be checked."
         if self.broken_gradients:
             yield f"Do not trust it: gradients were zero or not finite on {len(self.broken_gradients)} images."
-
-
-class Evaluation(Shown):
-    """Each target's `Accuracy` under its name, with what the reader `skipped`."""
-
-    def lines(self) -> Lines:
-        """Give the table of accuracy."""
-        yield accuracy_table(self, "Accuracy")
 
 
 class Trained(Shown):
