@@ -77,10 +77,12 @@ class ModelInfo(Shown):
     megabytes: float | None
 
     def lines(self) -> Lines:
-        """Give the size in two lines."""
+        """Give the size, and the classes in the model's own order."""
         millions = Number(self.parameters and self.parameters / 1e6, ".2f")
         yield f"{self.model}: {self.classes} classes, {millions}M parameters, {Number(self.megabytes, '.1f')} MB"
         yield f"{Number(self.gflops, '.1f')} GFLOPs at {self.imgsz} px"
+        if self.names:
+            yield f"Classes: {', '.join(self.names)}"
 
 
 class DataSummary(Shown):
