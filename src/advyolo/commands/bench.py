@@ -1,6 +1,7 @@
 """`advyolo bench`."""
 
 from pathlib import Path
+from typing import Any
 
 from advyolo.attacks.auto import AUTO, WHITE_BOX
 from advyolo.attacks.presets import preset
@@ -38,10 +39,10 @@ def bench(settings: BenchSettings) -> BenchResult:
 
     with Experiment.open(setup, folder, {"command": "bench", "data": dataset.digest}) as experiment:
         step = time_steps(source, network, dataset, setup.workers) if settings.loops else None
+        attacks: list[Any] = []
+        duels: list[Any] = []
         if setup.targets:
             attacks, duels = race(experiment, source, setup.targets, budgets, settings.osfd, settings.seed)
-        else:
-            attacks, duels = [], []
         white_box = []
         for target in filter(setup.has_gradients, setup.targets):
             white_box += _white_box_cells(experiment, target, budgets[0], settings.seed)

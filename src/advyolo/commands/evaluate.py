@@ -51,7 +51,7 @@ def evaluate(settings: EvaluateSettings) -> Evaluation:
 
 def _score_detectors(setup: Setup, settings: EvaluateSettings) -> dict[str, Score]:
     """Run each detector at its own input size, and write its detections if they were asked for."""
-    scores = {}
+    scores: dict[str, Score] = {}
     sizes = {model: model.load(setup.workers.device).imgsz for model in setup.targets}
     for size in set(sizes.values()):
         alike = replace(setup, targets=[model for model in sizes if sizes[model] == size])
