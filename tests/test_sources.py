@@ -2,21 +2,23 @@
 
 import threading
 from dataclasses import replace
+from pathlib import Path
 
 import pytest
 import torch
-from helpers import detector, mean_ap, put
+from helpers import detector, fingerprint, mean_ap, put
 
 import advyolo
 from advyolo.core.classes import ClassLink, ClassMap
 from advyolo.core.errors import InputError
+from advyolo.datasets.images.image_file import ImageFile
 from advyolo.datasets.reading import DatasetReader
 from advyolo.engine.experiment import Experiment
 from advyolo.networks import building, checkpoints
 from advyolo.networks.warm_start import give_plain_head
 from advyolo.training import sources
 from advyolo.training.job import Training
-from advyolo.training.trainer import Budget
+from advyolo.training.recipe import Budget
 
 CPU = torch.device("cpu")
 
@@ -84,11 +86,46 @@ def test_the_work_is_bounded_by_pixels_and_rare_classes_stay(scenes, monkeypatch
         assert training.recipe.budget.minutes is None
         return training.recipe.budget.epochs * training.epoch_pixels, training.dataset
 
-    monkeypatch.setattr(sources, "_MOST_DECODED", 300 * 192**2)
+    monkeypatch.setattr(sources, "_MAX_DECODED_PIXELS", 300 * 192**2)
     common, rare = (next(s for s in scenes.dataset.samples if set(s.boxes.labels) == {label}) for label in (0, 2))
     (large, _), (larger, kept) = (work(replace(scenes.dataset, samples=(common,) * n + (rare,))) for n in (299, 3000))
     assert larger == pytest.approx(large)
     assert (len(kept), kept.counts["ship"]) == (300, len(rare.boxes))
+
+
+def test_a_source_opens_only_the_images_that_it_learns(scenes, tmp_path, monkeypatch):
+    monkeypatch.setattr(sources, "_MAX_IMAGES", {"quick": 5})
+    opened = set()
+    for method in ("read", "digest"):
+        real = getattr(ImageFile, method)
+        monkeypatch.setattr(ImageFile, method, lambda self, real=real: opened.add(self.path) or real(self))
+    trained(source_for(scenes.dataset), tmp_path / "source.pt", 0.01)
+    assert len(opened) == 5 < len(scenes.dataset)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("from_base", [False, True])
+def test_the_same_data_gives_the_same_file_on_any_number_of_cores(world, scenes, tmp_path, from_base):
+    training = source_for(
+        replace(scenes.dataset, samples=scenes.dataset.samples[:4]), base=world.v8 if from_base else None
+    )
+    for cores in (1, 2, 4):
+        torch.set_num_threads(cores)
+        assert trained(training, tmp_path / f"{cores}" / "source.pt", 0.8).training["steps"] > 2
+    assert len(set(fingerprint(tmp_path).values())) == 1
+
+
+def test_only_a_change_that_matters_retrains_a_source(scenes):
+    dataset, other_classes = scenes.dataset, ClassMap.parse({"plane": "airplane"})
+    key = source_for(dataset).key
+    assert sources.attacker_source(dataset, 192, tile=False, class_map=other_classes).key == key
+    assert source_for(replace(dataset, path=Path("elsewhere"))).key == key
+    changed = [
+        source_for(dataset, 224),
+        source_for(dataset, full=True),
+        source_for(replace(dataset, samples=dataset.samples[1:])),
+    ]
+    assert len({key, *(training.key for training in changed)}) == 4
 
 
 def timm_folder(architecture, folder):
@@ -154,7 +191,7 @@ def audit_briefly(world, out):
 
 @pytest.mark.slow
 def test_a_source_trained_beside_the_other_stages_equals_one_trained_alone(world, tmp_path, monkeypatch, two_cores):
-    monkeypatch.setattr(sources, "_SCRATCH_PIXELS", (2e6, 2e6))
+    monkeypatch.setattr(sources, "_SCRATCH_PIXELS", {"quick": 2e6})
     ran, run = [], Training.run
     monkeypatch.setattr(Training, "run", lambda *given: ran.append((given[0], threading.get_ident())) or run(*given))
     assert audit_briefly(world, tmp_path / "run").sources == ["attacker-yolov8n-lean"]

@@ -1,24 +1,28 @@
+import itertools
 import json
 import os
 import subprocess
 import sys
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pytest
 import torch
-from helpers import fingerprint, put
+from helpers import CPU, fingerprint, put
 from hypothesis import given, strategies as st
+from PIL import Image
 
 import advyolo
 from advyolo.core.boxes import Boxes
-from advyolo.core.classes import ClassLink
 from advyolo.core.errors import InputError
 from advyolo.datasets.generated import generated
 from advyolo.networks import checkpoints
 from advyolo.training import trainer
 from advyolo.training.crops import Crops
-from advyolo.training.hardening import Hardener
+from advyolo.training.job import Training
+from advyolo.training.learner import Learner
 from advyolo.training.muon import Muon
+from advyolo.training.recipe import Budget, Recipe, Stage
 
 QUICK = {"imgsz": 192, "limit": 20}
 
@@ -55,39 +59,90 @@ def test_muon_steps_as_pytorchs_own():
     assert (ours.flatten(1) - theirs).norm() < 0.05 * (theirs - start).norm()
 
 
-def test_a_training_step_reads_no_value_back_and_a_gpu_gets_larger_batches(world, scenes, tmp_path, monkeypatch):
-    """Tensors on the meta device have no values, so anything that would make the host wait for a GPU raises."""
-    monkeypatch.setattr(
-        torch.optim, "AdamW", lambda weights, lr, **_: torch.optim.Adam(weights, lr)
-    )  # none is fused there
-    crops, names, sizes = Crops(zip(scenes.images, scenes.objects, strict=True)), scenes.dataset.names, []
+def tiny_training(dataset, steps, **options):
+    """So many steps of four 64 px crops."""
+    recipe = Recipe(Budget(1), 192, stages=(Stage(1, 64, 4),), warm_up_steps=1)
+    training = Training("yolov8n-lean", replace(dataset, samples=dataset.samples[:4]), recipe, **options)
+    return replace(training, recipe=replace(recipe, budget=Budget((steps - 0.5) * 4 * 64**2 / training.epoch_pixels)))
 
-    def adversary(network, images, *others):
-        sizes.append(len(images))
-        return Hardener(4)(network, images, *others)
 
-    for budget in (trainer.Budget(epochs=1e-9), trainer.Budget(minutes=1e-9)):
-        network, recipe = checkpoints.load(world.v8).network, trainer.Recipe(budget, 192)
-        trainer.fit(
-            network, crops, ClassLink(names, names), recipe, torch.device("meta"), tmp_path / "state", adversary
-        )
-    crops.close()
-    assert sizes == [16, 64]
+@dataclass(frozen=True)
+class Poisoned:
+    """Makes a learner whose input is NaN at these steps, which reaches the gradients and BatchNorm's statistics."""
+
+    steps: tuple
+
+    def __call__(self, network, link):
+        learner, step = Learner(network, link), itertools.count()
+        as_input = learner.as_input
+        learner.as_input = lambda pixels: as_input(pixels) * (torch.nan if next(step) in self.steps else 1)
+        return learner
+
+
+def test_a_step_that_is_not_finite_leaves_no_trace(scenes, tmp_path):
+    training = tiny_training(scenes.dataset, 2, make_learner=Poisoned((0, 1)))
+    assert training.run(tmp_path / "skipped.pt", CPU)["skipped"] == 2
+    torch.testing.assert_close(
+        weights(tmp_path / "skipped.pt"), training.start()[0].network.state_dict(), rtol=0, atol=0
+    )
+    assert tiny_training(scenes.dataset, 3, make_learner=Poisoned((1,))).run(tmp_path / "m.pt", CPU)["skipped"] == 1
+    assert all(value.isfinite().all() for value in weights(tmp_path / "m.pt").values())
+
+
+def test_training_that_stays_bad_stops_at_once_and_writes_nothing(scenes, tmp_path, monkeypatch):
+    monkeypatch.setattr(trainer, "_SAVE_SECONDS", 0)
+    with pytest.raises(trainer.TrainingFailed, match="10 of its first 11 steps"):
+        tiny_training(scenes.dataset, 10_000, make_learner=Poisoned(range(1, 10_000))).run(tmp_path / "m.pt", CPU)
+    assert [path.name for path in tmp_path.iterdir() if path.suffix != ".lock"] == []
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("model", ["yolo26n", "yolov5n-anchor"])
+def test_training_survives_slivers_specks_grey_and_empty_images_of_one_class(tmp_path, model):
+    labels = ["0 0.5 0.5 0.9 0.002\n0 0.2 0.2 0.004 0.004\n", "0 0.5 0.5 0.002 1\n0 0.5 0.5 1 1\n", "", ""]
+    for split, (index, text) in itertools.product(["train", "val"], enumerate(labels)):
+        grey = np.random.default_rng([index, len(split)]).integers(0, 256, (20 + 40 * index, 96), np.uint8)
+        Image.fromarray(grey).save(put(tmp_path / "images" / split / f"{index}.png", ""))
+        put(tmp_path / "labels" / split / f"{index}.txt", text)
+    put(tmp_path / "data.yaml", "train: images/train\nval: images/val\nnames: [ship]\n")
+    result = advyolo.train(tmp_path, model, tmp_path / "m.pt", epochs=4, imgsz=96, batch=2)
+    assert result.steps > 5
+    assert checkpoints.load(tmp_path / "m.pt").training["skipped"] == 0
+
+
+@pytest.mark.slow
+def test_going_on_from_a_checkpoint_keeps_its_accuracy_and_shows_both_figures(world, tmp_path):
+    result = advyolo.train(world.data, world.v8, tmp_path / "m.pt", epochs=2, limit=20)
+    assert result.map_before == pytest.approx(next(iter(advyolo.evaluate(world.data, world.v8, limit=20).values())).map)
+    assert result.map > 0.97 * result.map_before
+    assert f"Before training: mAP {result.map_before:.3f}" in result.text()
+    assert not torch.equal(weights(tmp_path / "m.pt")["model.0.conv.weight"], weights(world.v8)["model.0.conv.weight"])
+
+
+def test_a_file_that_appears_during_training_is_left_alone(scenes, tmp_path):
+    def make_learner(network, link):
+        put(tmp_path / "m.pt", "mine")
+        return Learner(network, link)
+
+    with pytest.raises(InputError, match="appeared during training"):
+        tiny_training(scenes.dataset, 1, make_learner=make_learner).run(tmp_path / "m.pt", CPU)
+    assert (tmp_path / "m.pt").read_text() == "mine"
+    assert checkpoints.load(next(tmp_path.glob("m-*.pt"))).training["steps"] == 1
 
 
 @pytest.mark.slow
 def test_an_interrupted_training_resumes_to_the_same_weights(world, tmp_path, monkeypatch):
     advyolo.train(world.data, "yolov5nu", tmp_path / "whole.pt", epochs=1, **QUICK)
-    store, stored = trainer._store, []
+    save, stored = trainer.Trainer._save, []
 
-    def store_and_stop(*arguments):
-        store(*arguments)
-        stored.append(arguments[-1].steps)
+    def save_and_stop(self):
+        save(self)
+        stored.append(self.effort.steps)
         if len(stored) == 4:
             raise KeyboardInterrupt
 
     monkeypatch.setattr(trainer, "_SAVE_SECONDS", 0)
-    monkeypatch.setattr(trainer, "_store", store_and_stop)
+    monkeypatch.setattr(trainer.Trainer, "_save", save_and_stop)
     with pytest.raises(KeyboardInterrupt):
         advyolo.train(world.data, "yolov5nu", tmp_path / "resumed.pt", epochs=1, **QUICK)
     result = advyolo.train(world.data, "yolov5nu", tmp_path / "resumed.pt", epochs=1, **QUICK)

@@ -20,9 +20,10 @@ from advyolo.results.summaries import Trained
 from advyolo.settings.audit import AuditSettings
 from advyolo.settings.groups import ReadingSettings
 from advyolo.settings.harden import HardenSettings
-from advyolo.training.hardening import RATE, Hardener
+from advyolo.training.hardening import Hardener
 from advyolo.training.job import Training
-from advyolo.training.trainer import Budget, Recipe
+from advyolo.training.muon import Optimisers
+from advyolo.training.recipe import Budget, Recipe
 
 DEFAULT_MINUTES = 20
 _ATTACKER_SHARE = 0.15  # of the hardening's epochs
@@ -34,12 +35,12 @@ def harden(settings: HardenSettings) -> Trained:
     original = checkpoints.stored(settings.model)
     hardened = Path(settings.out)
     hardener = Hardener(settings.eps)
-    require(hardener.attack.eps > 0, "--eps must be above 0")
+    require(settings.eps > 0, "--eps must be above 0")
     folder = hardened.with_name(f"{hardened.stem}-audit")
     budget = Budget(
         settings.epochs, DEFAULT_MINUTES if settings.minutes is None and settings.epochs is None else settings.minutes
     )
-    recipe = Recipe(budget, checkpoints.load(original).imgsz, settings.seed, settings.batch, RATE)
+    recipe = Recipe(budget, checkpoints.load(original).imgsz, settings.seed, settings.batch, optimisers=Optimisers(0.008, 0.0016))
     plan = replace(
         Plan.of((), [settings.eps], None, white_box=True, full=False),
         seed=settings.seed,

@@ -6,20 +6,22 @@ from pathlib import Path
 from advyolo.commands.calling import command
 from advyolo.core.errors import require
 from advyolo.core.process import is_leader
-from advyolo.core.runtime import pick_device
+from advyolo.core.progress import log
+from advyolo.core.tables import Number
 from advyolo.datasets.keywords import dataset_reader
 from advyolo.detectors.handles import stored_or_fetched
 from advyolo.engine.compute.workers import Workers
 from advyolo.engine.experiment import Experiment
 from advyolo.engine.setup import Setup, tell_skipped
 from advyolo.networks import building, checkpoints
-from advyolo.results.summaries import Scored, Trained
+from advyolo.networks.checkpoints import Stored
+from advyolo.results.measures import Accuracy
+from advyolo.results.summaries import Trained
+from advyolo.results.training import TrainResult
 from advyolo.settings.groups import ReadingSettings
-from advyolo.settings.train import TrainSettings
+from advyolo.settings.train import DEFAULT_MINUTES, TrainSettings
 from advyolo.training.job import Training
-from advyolo.training.trainer import Budget, Recipe
-
-DEFAULT_MINUTES = 10
+from advyolo.training.recipe import Budget, Recipe, fine_tuning
 
 
 @command(TrainSettings)
@@ -28,38 +30,53 @@ def train(settings: TrainSettings) -> Trained:
 
     The same call resumes after a kill. `limit` bounds the training and the validation images alike.
     """
-    budget = Budget(
-        settings.epochs, DEFAULT_MINUTES if settings.minutes is None and settings.epochs is None else settings.minutes
-    )
+    budget = Budget.given(settings.epochs, settings.minutes, DEFAULT_MINUTES)
     donors = tuple(map(stored_or_fetched, settings.weights))
-    start = (
-        building.canonical(str(settings.model))
-        if building.is_name(settings.model)
-        else checkpoints.stored(settings.model)
-    )
-    require(not donors or isinstance(start, str), "--weights goes with a model's name, not with a checkpoint")
-    recipe = Recipe(
-        budget,
-        settings.imgsz or (640 if isinstance(start, str) else checkpoints.load(start).imgsz),
-        settings.seed,
-        settings.batch,
-    )
-    source = dataset_reader(settings.data, settings.keywords(ReadingSettings))
-    train_set, scored = source.open_for_training(settings.split, settings.limit, settings.limit)
-    theirs = (name for each in (start, *donors) if not isinstance(each, str) for name in checkpoints.classes_in(each))
-    source.class_map.check_used([*train_set.spellings, *theirs])
-    tell_skipped(train_set, scored)
-    scored.verify()
-    record = Training(start, train_set, recipe, donors, settings.tile, None, source.class_map).run(
-        Path(settings.out), pick_device(settings.device)
-    )
-    effort = Trained(out=str(settings.out), **{key: record[key] for key in ("seconds", "epochs", "steps")})
+    model: str | Stored
+    if building.is_name(settings.model):
+        model = building.canonical(str(settings.model))
+        recipe = Recipe(budget, settings.imgsz or 640, settings.seed, settings.batch)
+        given_weights = donors
+    else:
+        require(not donors, "--weights goes with a model's name, not with a checkpoint")
+        model = checkpoints.stored(settings.model)
+        recipe = fine_tuning(budget, settings.imgsz or checkpoints.load(model).imgsz, settings.seed, settings.batch)
+        given_weights = (model,)
+
+    reader = dataset_reader(settings.data, settings.keywords(ReadingSettings))
+    train_set, val_set = reader.open_for_training(settings.split, settings.limit, settings.limit)
+    model_classes = [name for weights in given_weights for name in checkpoints.classes_in(weights)]
+    reader.class_map.check_used([*train_set.spellings, *model_classes])
+    require(any(train_set.counts.values()), f"{train_set.path}: its training images hold no objects to learn")
+    tell_skipped(train_set, val_set)
+    val_set.verify()
+    workers = Workers({"device": settings.device})
+    setup = Setup(reader, {"tile": settings.tile, "imgsz": recipe.imgsz}, workers, val_set, None, [], [])
+
+    before = None
+    if not isinstance(model, str) and is_leader():
+        before = _accuracy(setup, model)
+        log.info("before training, on split %s: mAP %s", val_set.split, Number(before.map))
+    training = Training(model, train_set, recipe, donors, settings.tile, class_map=reader.class_map)
+    record = training.run(Path(settings.out), workers.device)
+    effort = Trained(out=str(settings.out), seconds=record["seconds"], epochs=record["epochs"], steps=record["steps"])
     if not is_leader():
         return effort
-    setup = Setup(source, {"tile": settings.tile}, Workers({"device": settings.device}), scored, None, [], [])
-    with Experiment.open(
-        replace(setup, targets=[setup.model(settings.out, "trained")]), None, {}, resamples=0
-    ) as experiment:
-        accuracy = experiment.clean(experiment.setup.targets)["trained"].accuracy
-    skipped = list(dict.fromkeys(train_set.skipped + scored.skipped))
-    return Scored(**effort, map=accuracy.map, map50=accuracy.map50, split=scored.split, skipped=skipped)
+
+    after = _accuracy(setup, Path(settings.out))
+    return TrainResult(
+        **effort,
+        map=after.map,
+        map50=after.map50,
+        map_before=before.map if before else None,
+        map50_before=before.map50 if before else None,
+        split=val_set.split,
+        skipped=list(dict.fromkeys(train_set.skipped + val_set.skipped)),
+    )
+
+
+def _accuracy(setup: Setup, weights: Stored) -> Accuracy:
+    """Score a detector on the set-up's clean images."""
+    setup = replace(setup, targets=[setup.model(weights, "detector")])
+    with Experiment.open(setup, None, {}, resamples=0) as experiment:
+        return experiment.clean(setup.targets)["detector"].accuracy

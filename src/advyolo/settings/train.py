@@ -8,6 +8,8 @@ from advyolo.settings.base import settings_class
 from advyolo.settings.conforming import Many
 from advyolo.settings.option import Option, Section
 
+DEFAULT_MINUTES = 10
+
 
 @settings_class
 class TrainSettings(groups.ReadingSettings):
@@ -24,7 +26,7 @@ class TrainSettings(groups.ReadingSettings):
     ]
     out: groups.NewCheckpoint
     _: KW_ONLY
-    minutes: Annotated[float | None, Option("train this long (default: 10)", "M")] = None
+    minutes: Annotated[float | None, Option(f"train this long (default: {DEFAULT_MINUTES})", "M")] = None
     epochs: groups.Epochs = None
     weights: Annotated[
         Many[groups.Weights], Option("start from this checkpoint; AdvYOLO takes one each of v5u, v8 and 11", "W")

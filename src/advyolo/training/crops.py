@@ -3,9 +3,10 @@
 import tempfile
 import threading
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
+from typing import NamedTuple
 
 import cv2
 import numpy as np
@@ -13,80 +14,111 @@ import numpy as np
 from advyolo.core.boxes import CROWD, Array, Boxes
 from advyolo.core.pixels import GREY
 
-_AROUND_OBJECT = 0.8
+_AROUND_OBJECT = 0.8  # the share of the crops that are placed around an object
+_OFF_CENTRE = 0.35  # how far that object may lie from the centre, as a share of the crop's side
 _LOG_SCALE = 0.35
 _HSV_JITTER = np.array([0.015, 0.5, 0.35])
 
 
+class Crop(NamedTuple):
+    """RGB pixels of uint8, and the objects in them."""
+
+    pixels: Array
+    objects: Boxes
+
+
+class _StoredImage(NamedTuple):
+    """Where an image's pixels lie in the temporary file, and its labels."""
+
+    offset: int
+    shape: tuple[int, ...]
+    boxes: Boxes
+
+
 class Crops:
-    """Decodes each image once, into a nameless temporary file, so that a dataset need not fit in memory."""
+    """Draws crops from images, which it decodes once into a temporary file, so that they need not fit in memory."""
 
     def __init__(self, images: Iterable[tuple[Array, Boxes]]) -> None:
         self._file = tempfile.TemporaryFile()  # noqa: SIM115 (lives as long as this object)
-        self._images: list[tuple[int, tuple[int, ...], Boxes]] = []
-        self._mapping = threading.Lock()  # NumPy seeks in the file
+        self._file_lock = threading.Lock()  # NumPy seeks in the file to map it
+        self._images: list[_StoredImage] = []
         by_class = defaultdict(list)
         for pixels, boxes in images:
             for row, label in enumerate(boxes.objects.labels.tolist()):
                 by_class[label].append((len(self._images), row))
-            self._images.append((self._file.tell(), pixels.shape, boxes))
+            self._images.append(_StoredImage(self._file.tell(), pixels.shape, boxes))
             self._file.write(np.ascontiguousarray(pixels).data)
         self._file.flush()
-        self._classes = [np.array(by_class[label]) for label in sorted(by_class)]
-        self.pixels = sum(shape[0] * shape[1] for _, shape, _ in self._images)
+        self._objects_by_class = [np.array(by_class[label]) for label in sorted(by_class)]
+        self.pixels = sum(image.shape[0] * image.shape[1] for image in self._images)
 
     def close(self) -> None:
+        """Delete the temporary file."""
         self._file.close()
 
-    def draw(self, rng: np.random.Generator, side: int) -> tuple[Array, Boxes]:
+    def draw(self, rng: np.random.Generator, side: int) -> Crop:
+        """Cut a random square, scaled, flipped or transposed, and with its colours jittered."""
         scale = np.exp(rng.uniform(-_LOG_SCALE, _LOG_SCALE))
-        if rng.random() < _AROUND_OBJECT:
-            members = self._classes[rng.integers(len(self._classes))]
-            image, row = members[rng.integers(len(members))]
-            offset, shape, boxes = self._images[image]
-            centre = boxes.objects.xyxy[row].reshape(2, 2).mean(0) + rng.uniform(-0.35, 0.35, 2) * side / scale
-        else:
-            offset, shape, boxes = self._images[rng.integers(len(self._images))]
-            centre = rng.random(2) * shape[1::-1]
-        # Stay inside the image where it is large enough: padding teaches nothing.
-        extent = np.array(shape[1::-1])
-        margin = np.minimum(0.45 * side / scale, extent / 2)
-        centre = centre.clip(margin, extent - margin)
-        linear = np.diag(rng.choice([-scale, scale], 2))[rng.permutation(2)]
+        image, centre = self._place(rng, side / scale)
+        flips = np.diag(rng.choice([-scale, scale], 2))
+        linear = flips[rng.permutation(2)]
         matrix = np.column_stack([linear, side / 2 - linear @ centre])
-        boxes = boxes.transformed(matrix)
+        boxes = image.boxes.transformed(matrix)
         matrix[:, 2] += linear.sum(1) / 2 - 0.5  # OpenCV counts from pixel centres, boxes from corners
-        with self._mapping:
-            pixels = np.memmap(self._file, np.uint8, "r", offset, shape)
-        crop = _jittered(cv2.warpAffine(pixels, matrix, (side, side), borderValue=(GREY,) * 3), rng)
+        with self._file_lock:
+            whole = np.memmap(self._file, np.uint8, "r", image.offset, image.shape)
+        pixels = _jittered(cv2.warpAffine(whole, matrix, (side, side), borderValue=(GREY,) * 3), rng)
         for left, top, right, bottom in boxes[boxes.kinds == CROWD].clipped((side, side)).xyxy.astype(int):
-            crop[top:bottom, left:right] = GREY  # its objects have no labels, and must not be learnt as background
-        return crop, boxes.objects.cropped((0, 0, side, side))
+            pixels[top:bottom, left:right] = GREY  # its objects have no labels, and must not be learnt as background
+        return Crop(pixels, boxes.objects.cropped((0, 0, side, side)))
+
+    def _place(self, rng: np.random.Generator, span: float) -> tuple[_StoredImage, Array]:
+        """Choose an image, and in it the centre of a crop that spans this many of its pixels."""
+        if rng.random() < _AROUND_OBJECT and self._objects_by_class:
+            members = self._objects_by_class[rng.integers(len(self._objects_by_class))]
+            index, row = members[rng.integers(len(members))]
+            image = self._images[index]
+            object_centre = image.boxes.objects.xyxy[row].reshape(2, 2).mean(0)
+            centre = object_centre + rng.uniform(-_OFF_CENTRE, _OFF_CENTRE, 2) * span
+        else:
+            image = self._images[rng.integers(len(self._images))]
+            centre = rng.random(2) * image.shape[1::-1]
+        # Stay nearly inside the image where it is large enough: padding teaches nothing.
+        size = np.array(image.shape[1::-1])
+        margin = np.minimum(0.45 * span, size / 2)
+        return image, centre.clip(margin, size - margin)
 
 
 class Batches:
-    """Cuts the next step's crops on other threads while this step is learnt. Each crop depends only on its place."""
+    """Cuts the next step's crops on other threads while this step is learnt.
+
+    A crop depends only on the seed, the step and its place in the batch, so a resumed training sees the same ones.
+    """
 
     def __init__(self, crops: Crops, seed: tuple[int, ...], threads: int) -> None:
         self._crops = crops
         self._seed = seed
         self._pool = ThreadPoolExecutor(threads)
-        self._ahead: dict[tuple[int, int, int], Iterator[tuple[Array, Boxes]]] = {}
+        self._prefetched: dict[tuple[int, int, int], Iterator[Crop]] = {}
 
     def close(self) -> None:
+        """Stop the threads."""
         self._pool.shutdown(cancel_futures=True)
 
-    def of(self, step: int, side: int, count: int) -> tuple[Sequence[Array], Sequence[Boxes]]:
-        pixels, objects = zip(*(self._ahead.get((step, side, count)) or self._cut(step, side, count)), strict=True)
-        self._ahead = {(step + 1, side, count): self._cut(step + 1, side, count)}
-        return pixels, objects
+    def of(self, step: int, side: int, count: int) -> list[Crop]:
+        """Give this step's crops, and start on the next step's."""
+        crops = list(self._prefetched.get((step, side, count)) or self._cut(step, side, count))
+        self._prefetched = {(step + 1, side, count): self._cut(step + 1, side, count)}
+        return crops
 
-    def _cut(self, step: int, side: int, count: int) -> Iterator[tuple[Array, Boxes]]:
+    def _cut(self, step: int, side: int, count: int) -> Iterator[Crop]:
+        """Start cutting a step's crops in the background."""
         rngs = (np.random.default_rng([*self._seed, step, 1 + place]) for place in range(count))
         return self._pool.map(partial(self._crops.draw, side=side), rngs)
 
 
 def _jittered(pixels: Array, rng: np.random.Generator) -> Array:
+    """Change hue, saturation and brightness at random. A grey image stays grey."""
     hue, saturation, value = rng.uniform(-1, 1, 3) * _HSV_JITTER
     levels = np.arange(256)
     table = np.stack([(levels + 180 * hue) % 180, levels * (1 + saturation), levels * (1 + value)], 1)

@@ -4,20 +4,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from torch import Tensor
+import torch
 
-from advyolo.attacks.loop import LinkedSource, run_steps
-from advyolo.attacks.objectives import DetectorLoss
-from advyolo.attacks.parts import Attack, Batch
-from advyolo.attacks.steps import Sign, UniformStart
-from advyolo.core.boxes import Boxes
 from advyolo.core.classes import ClassLink
-from advyolo.detectors.yolo.source import YoloSource
 from advyolo.networks.building import Network
-from advyolo.training.trainer import mixed_precision
-
-RATE = 0.4  # of the learning rate from scratch: robust features lie far from ordinary ones
-_SHARE = 0.9  # of ε; at 0.7 the white-box mAP was an eighth lower, and the clean mAP no higher
+from advyolo.training.crops import Crop
+from advyolo.training.learner import Learner
 
 
 @dataclass(frozen=True)
@@ -26,18 +18,22 @@ class Hardener:
 
     eps: float
 
-    @property
-    def attack(self) -> Attack:
-        return Attack("fast", DetectorLoss(), Sign(0, share=1.25), start=UniformStart(), eps=self.eps, steps=1)
+    def __call__(self, network: Network, link: ClassLink) -> Learner:
+        """Make the learner."""
+        return _Attacked(network, link, 0.9 * self.eps / 255)
 
-    def __call__(
-        self, network: Network, images: Tensor, objects: Sequence[Boxes], link: ClassLink, rng: np.random.Generator
-    ) -> Tensor:
-        eps = _SHARE * self.eps
-        member = LinkedSource(YoloSource(network, images.shape[3]), link)
-        batch = Batch(images * 255, objects, [rng] * len(images), rng, {}, eps)
-        network.eval()  # so that attacking leaves BatchNorm's statistics alone
-        with mixed_precision(images.device):
-            images = run_steps(self.attack, [member], batch, eps)[0] / 255
-        network.train()
-        return images
+
+class _Attacked(Learner):
+    def __init__(self, network: Network, link: ClassLink, eps: float) -> None:
+        super().__init__(network, link)
+        self._eps = eps
+
+    def backward(self, crops: Sequence[Crop], rng: np.random.Generator, spent: float) -> None:
+        eps = self._eps
+        objects = [crop.objects for crop in crops]
+        clean = self.as_input([crop.pixels for crop in crops])
+        change = torch.from_numpy(rng.uniform(-eps, eps, clean.shape)).to(clean)
+        images = (clean + change).clamp(0, 1).requires_grad_()
+        (gradient,) = torch.autograd.grad(self.label_loss(self.forward(images), objects, images), images)
+        images = (clean + (change + 1.25 * eps * gradient.sign()).clamp(-eps, eps)).clamp(0, 1)
+        self.label_loss(self.forward(images), objects, images).backward()

@@ -1,28 +1,38 @@
-"""The sources that an audit's attacker trains: one from scratch, and one from each public checkpoint."""
+"""The sources that an audit's attackers train: one from scratch, and one from each public checkpoint."""
 
+import math
 from dataclasses import replace
 
 import numpy as np
 
 from advyolo.core.classes import ClassMap
-from advyolo.datasets.dataset import Dataset
+from advyolo.datasets.dataset import Dataset, Sample
 from advyolo.networks import backbones, lean
 from advyolo.networks.checkpoints import Stored
 from advyolo.training.job import Training
 from advyolo.training.muon import Optimisers
-from advyolo.training.trainer import Budget, Recipe
+from advyolo.training.recipe import Budget, Recipe, Stage
 
-SEED = 7919  # not one that a target is likely to have: like starting weights flatter transfer
+SEED = 7919  # not one that a target is likely to have, since like starting weights flatter transfer
+
+_COMMON = Recipe(Budget(epochs=1), seed=SEED, reproducible=True)
 # Decay, and a fast stem, leave little of the random start, whose share of a gradient fits no other network.
-_FORGETFUL = Optimisers(adam=0.02, decay=0.08)
-_SCRATCH = Recipe(Budget(1), seed=SEED, stages=((0.85, 160, 12), (1, 288, 5)), warm_up=30, optimisers=_FORGETFUL)
+_FROM_SCRATCH = replace(
+    _COMMON,
+    stages=(Stage(0.85, 160, 12), Stage(1, 288, 5)),
+    warm_up_steps=30,
+    optimisers=Optimisers(adam=0.02, decay=0.08),
+)
 # By AdamW, as users fine-tune: a source that Muon has fine-tuned transfers less well.
-_FROM_BASE = Recipe(Budget(1), seed=SEED, stages=((1, 256, 6),), warm_up=15, optimisers=Optimisers(0, 0.001))
-# Pixels of crops in a quick and in a full audit.
-_SCRATCH_PIXELS = 1300e6, 5000e6
-_FROM_BASE_PIXELS = 300e6, 1500e6
-_MOST_EPOCHS = 60  # past which a small dataset has no more to teach
-_MOST_DECODED = 1e9  # pixels
+_FROM_BASE = replace(_COMMON, stages=(Stage(1, 256, 6),), warm_up_steps=15, optimisers=Optimisers(muon=0, adam=0.001))
+
+# The pixels of crops that each learns, at an input size of 640.
+_SCRATCH_PIXELS = {"quick": 1300e6, "full": 5000e6}
+_FROM_BASE_PIXELS = {"quick": 300e6, "full": 1500e6}
+_MAX_EPOCHS = {"quick": 60, "full": 240}  # past which a small dataset has no more to teach
+# A larger dataset is cut down to this, so that decoding it takes a small share of the training's time.
+_MAX_IMAGES = {"quick": 1000, "full": 4000}
+_MAX_DECODED_PIXELS = 1e9
 
 
 def attacker_source(
@@ -35,33 +45,51 @@ def attacker_source(
     full: bool = False,
     minutes: float | None = None,
 ) -> Training:
-    """Its work is a fixed number of pixels, so that two machines agree; `minutes` may end it sooner."""
-    recipe, pixels = (_SCRATCH, _SCRATCH_PIXELS) if base is None else (_FROM_BASE, _FROM_BASE_PIXELS)
+    """Plan the training of a source on this dataset, from scratch or from a `base`; a bad base is refused now.
+
+    Its work is a fixed number of pixels, so that two machines agree; `minutes` may end it sooner.
+    """
+    effort = "full" if full else "quick"
+    if base is None:
+        recipe = _FROM_SCRATCH
+        pixels = _SCRATCH_PIXELS[effort]
+    else:
+        recipe = _FROM_BASE
+        pixels = _FROM_BASE_PIXELS[effort]
     if full:  # which has four times the steps to decay in
         recipe = replace(recipe, optimisers=replace(recipe.optimisers, decay=recipe.optimisers.decay / 2))
-    model = lean.NAME if base is None else base
-    weights = tuple[Stored, ...]()
-    if backbones.is_backbone(base):
-        model = backbones.model_for(base)
-        weights = (base,)
     recipe = replace(recipe, imgsz=imgsz)
-    new_head = base is not None
-    training = Training(model, _enough(dataset), recipe, weights, tile, class_map=class_map, new_head=new_head)
+
+    training = Training(lean.NAME, _enough_of(dataset, _MAX_IMAGES[effort]), recipe, tile=tile, class_map=class_map)
     if base is not None:
-        training.start()  # which refuses a bad base
-    epochs = min(pixels[full] * min(1, imgsz / 640) ** 2 / training.epoch_pixels, _MOST_EPOCHS * (1 + 3 * full))
-    return replace(training, recipe=replace(training.recipe, budget=Budget(epochs, minutes)))
+        if backbones.is_backbone(base):
+            training = replace(training, model=backbones.model_for(base), weights=(base,))
+        else:
+            training = replace(training, model=base, new_head=True)
+        training.start()
+
+    pixels *= min(1, imgsz / 640) ** 2
+    epochs = min(pixels / training.epoch_pixels, _MAX_EPOCHS[effort])
+    return replace(training, recipe=replace(recipe, budget=Budget(epochs, minutes)))
 
 
-def _enough(dataset: Dataset) -> Dataset:
-    """A random part of a large dataset, with images of every class in turn, so that rare classes keep theirs."""
-    pixels = np.array([np.prod(sample.image.size) for sample in dataset.samples])
+def _enough_of(dataset: Dataset, max_images: int) -> Dataset:
+    """Take a fixed, random part of a large dataset, without opening any image. Rare classes keep all of theirs."""
+    # An image's turn is how many images of its rarest class come before it in a random order.
     turns = np.zeros(len(dataset))
-    seen = np.zeros(len(dataset.names) + 1)
+    images_seen = np.zeros(len(dataset.names) + 1)  # of each class, and last of those without objects
     for index in np.random.default_rng(SEED).permutation(len(dataset)):
         labels = np.unique(dataset.samples[index].boxes.objects.labels).tolist() or [-1]
-        turns[index] = seen[labels].min()
-        seen[labels] += 1
-    order = turns.argsort(kind="stable")
-    kept = order[(pixels[order].cumsum() <= _MOST_DECODED) | (turns[order] == 0)]
-    return dataset if len(kept) == len(dataset) else replace(dataset, samples=tuple(dataset.samples[i] for i in kept))
+        turns[index] = images_seen[labels].min()
+        images_seen[labels] += 1
+
+    chosen: list[Sample] = []
+    pixels = 0
+    for index in turns.argsort(kind="stable"):
+        sample = dataset.samples[index]
+        pixels += math.prod(sample.image.size)
+        is_enough = len(chosen) >= max_images or pixels > _MAX_DECODED_PIXELS
+        if is_enough and turns[index] > 0:
+            return replace(dataset, samples=tuple(chosen))
+        chosen.append(sample)
+    return dataset

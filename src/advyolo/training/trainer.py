@@ -1,172 +1,171 @@
-"""The training loop: growing crops, a budget of epochs or minutes, resumable, on one process or under torchrun."""
+"""The training loop. It keeps to a budget of epochs or minutes, skips steps that are not finite, and can resume."""
 
 import io
-import math
 import time
-from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager, closing, nullcontext
-from dataclasses import asdict, dataclass
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager
+from dataclasses import asdict
 from pathlib import Path
+from typing import Any
 
-import numpy as np
 import torch
-from torch import Tensor, distributed
 
-from advyolo.core.boxes import Boxes
 from advyolo.core.classes import ClassLink
-from advyolo.core.errors import require
+from advyolo.core.errors import InputError
 from advyolo.core.files import write
 from advyolo.core.progress import bar, log
-from advyolo.core.runtime import fast_dtype, stop_if_abandoned
-from advyolo.detectors.base import as_batch
+from advyolo.core.runtime import stop_if_abandoned
 from advyolo.networks.building import Network
-from advyolo.networks.loss import TrainingLoss
+from advyolo.training import torchrun
 from advyolo.training.crops import Batches, Crops
-from advyolo.training.muon import Optimisers
+from advyolo.training.learner import Learner, MakeLearner
+from advyolo.training.recipe import Budget, Effort, Recipe
+from advyolo.training.shards import Shards
 
-# Until this share of the budget: the crop's side at an input size of 640, and crops in a batch.
-_STAGES = ((0.35, 192, 16), (0.85, 256, 12), (1, 448, 6))
-_GPU_BATCHES = 4
-_DECAY_SHARE = 0.7
+__all__ = ["Budget", "Recipe", "Trainer", "TrainingFailed"]
+
+_GPU_BATCH_FACTOR = 4
+_MAX_GRADIENT_NORM = 10.0
+_MAX_SKIPPED = 10  # steps beyond a tenth of all, or in a row
 _SAVE_SECONDS = 20
 
-Adversary = Callable[[Network, Tensor, Sequence[Boxes], ClassLink, np.random.Generator], Tensor]
+
+class TrainingFailed(InputError):
+    """Training could not go on, and no checkpoint was written."""
 
 
-@dataclass(frozen=True)
-class Budget:
-    """Training ends at whichever comes first. An epoch is as many pixels of crops as the training images hold."""
+class Trainer:
+    """Trains a network in place. `notes` is for the caller's own state, which is saved and resumed with the rest."""
 
-    epochs: float | None = None
-    minutes: float | None = None
+    def __init__(
+        self,
+        network: Network,
+        recipe: Recipe,
+        batches: Batches,
+        shards: Shards,
+        epoch_pixels: int,
+        state_file: Path,
+        report: Callable[[float], None],
+    ) -> None:
+        self.network = network
+        self.effort = Effort()
+        self.notes: dict[str, Any] = {}
+        self._recipe = recipe
+        self._batches = batches
+        self._shards = shards
+        self._epoch_pixels = epoch_pixels
+        self._state_file = state_file
+        self._report = report
+        self._weights = list(network.parameters())
+        self._statistics = list(network.buffers())
+        self._optimisers = recipe.optimisers.of(network)
+        self._rates = [optimiser.defaults["lr"] for optimiser in self._optimisers]
+        self._skipped_in_a_row = 0
+        if state_file.exists():
+            self._resume()
+        self._started = time.monotonic() - self.effort.seconds
+        self._saved_at = self.effort.seconds
 
-    def __post_init__(self) -> None:
-        limits = [limit for limit in (self.epochs, self.minutes) if limit is not None]
-        require(limits and all(0 < limit < math.inf for limit in limits), "epochs and minutes must be above 0")
+    @classmethod
+    @contextmanager
+    def open(
+        cls,
+        network: Network,
+        crops: Crops,
+        link: ClassLink,
+        recipe: Recipe,
+        device: torch.device,
+        state_file: Path,
+        make_learner: MakeLearner = Learner,
+    ) -> Iterator["Trainer"]:
+        """Put the network on the device, and get ready to train it, from `state_file` if that exists."""
+        network.to(device, memory_format=torch.channels_last).eval()  # the shards' copies are in training mode
+        for name, weight in network.named_parameters():
+            weight.requires_grad_(".dfl." not in name)  # those weights are only the values of the bins
+        with (
+            bar("training", 1.0) as report,
+            closing(Batches(crops, (recipe.seed, torchrun.rank()), torch.get_num_threads())) as batches,
+            Shards.open(network, link, recipe, make_learner) as shards,
+        ):
+            yield cls(network, recipe, batches, shards, crops.pixels, state_file, report)
 
-    def spent(self, effort: "Effort") -> float:
-        return max(effort.epochs / (self.epochs or math.inf), effort.seconds / 60 / (self.minutes or math.inf))
+    @property
+    def spent(self) -> float:
+        """The share of the budget that has been used."""
+        return torchrun.agreed(self._recipe.budget.spent(self.effort))
 
-
-@dataclass
-class Effort:
-    steps: int = 0
-    epochs: float = 0.0
-    seconds: float = 0.0
-
-
-@dataclass(frozen=True)
-class Recipe:
-    budget: Budget
-    imgsz: int = 640
-    seed: int = 0
-    batch: int | None = None
-    rate: float = 1.0
-    stages: tuple[tuple[float, int, int], ...] = _STAGES
-    warm_up: int = 60  # steps
-    optimisers: Optimisers = Optimisers()  # noqa: RUF009 (frozen)
-
-    def __post_init__(self) -> None:
-        require(32 <= self.imgsz <= 8192, f"--imgsz should be from 32 to 8192, not {self.imgsz}")
-        require(self.seed >= 0, "--seed must not be negative")
-        require(self.batch is None or self.batch > 1, "--batch must be at least 2 in training")
-
-
-def fit(
-    network: Network,
-    crops: Crops,
-    link: ClassLink,
-    recipe: Recipe,
-    device: torch.device,
-    state_file: Path,
-    adversary: Adversary | None = None,
-) -> Effort:
-    """Train in place, from `state_file` if it exists. An `adversary` perturbs each batch before it is learnt."""
-    rank, world = (distributed.get_rank(), distributed.get_world_size()) if distributed.is_initialized() else (0, 1)
-    network.to(device, memory_format=torch.channels_last).train()
-    for name, weight in network.named_parameters():
-        weight.requires_grad_(".dfl." not in name)
-    loss_of = TrainingLoss(network)
-    steppers = recipe.optimisers.of(network)
-    rates = [stepper.defaults["lr"] * recipe.rate for stepper in steppers]
-    effort = _restore(state_file, network, steppers) if state_file.exists() else Effort()
-    started = time.monotonic() - effort.seconds
-    saved_at = effort.seconds
-    with (
-        bar("training", 1.0) as report,
-        closing(Batches(crops, (recipe.seed, rank), torch.get_num_threads())) as batches,
-    ):
-        while (spent := _agreed(recipe.budget.spent(effort), device)) < 1:
+    def run(self, until: float = 1.0) -> None:
+        """Train until this share of the budget is spent."""
+        while (spent := self.spent) < until:
             stop_if_abandoned()
-            side, count = _stage(spent, recipe, device)
-            pixels, objects = batches.of(effort.steps, side, count)
-            images = as_batch(pixels, device).div_(255)
-            if adversary is not None:
-                images = adversary(
-                    network, images, objects, link, np.random.default_rng([recipe.seed, rank, effort.steps])
-                )
-            with mixed_precision(device):
-                raw = network(images)
-            loss_of(raw, [boxes.relabelled(link.from_data) for boxes in objects], images, link).backward()
-            _average_gradients(network)
-            torch.nn.utils.clip_grad_norm_(network.parameters(), 10.0)
-            schedule = min((effort.steps + 1) / recipe.warm_up, 1) * min((1 - spent) / _DECAY_SHARE, 1)
-            for stepper, rate in zip(steppers, rates, strict=True):
-                stepper.param_groups[0]["lr"] = rate * schedule
-                stepper.step()
-                stepper.zero_grad()
-            effort.steps += 1
-            effort.epochs += world * count * side**2 / crops.pixels
-            effort.seconds = time.monotonic() - started
-            if rank == 0 and effort.seconds - saved_at > _SAVE_SECONDS:
-                _store(state_file, network, steppers, effort)
-                saved_at = effort.seconds
-            report(spent)
-    network.eval()
-    return effort
+            self._step(spent)
+            self.effort.seconds = time.monotonic() - self._started
+            if torchrun.rank() == 0 and self.effort.seconds - self._saved_at > _SAVE_SECONDS:
+                self._save()
+            self._report(spent)
 
+    def _step(self, spent: float) -> None:
+        """Learn one batch, or leave the network as it was if anything about that batch is not finite."""
+        _, side, count = self._recipe.stage(spent)
+        # A run of so many epochs must take the same steps on any machine. One that the clock bounds need not.
+        if not self._weights[0].is_cpu and self._recipe.budget.epochs is None and self._recipe.batch is None:
+            count *= _GPU_BATCH_FACTOR
+        step = self.effort.steps
+        statistics_before = [buffer.clone() for buffer in self._statistics]
+        self._shards.backward(self._batches.of(step, side, count), [self._recipe.seed, torchrun.rank(), step], spent)
+        torchrun.average_gradients(self._weights)
+        (is_finite,) = self._shards.in_lanes(self._clip_gradients, [_MAX_GRADIENT_NORM])
+        self.effort.steps += 1
+        self.effort.epochs += torchrun.process_count() * count * side**2 / self._epoch_pixels
+        if torchrun.agreed(is_finite):
+            self._skipped_in_a_row = 0
+            for optimiser, rate in zip(self._optimisers, self._rates, strict=True):
+                optimiser.param_groups[0]["lr"] = rate * self._recipe.rate_factor(step, spent)
+            self._shards.in_lanes(lambda optimiser: optimiser.step(), self._optimisers)
+        else:
+            for buffer, before in zip(self._statistics, statistics_before, strict=True):
+                buffer.copy_(before)
+            self._count_skipped_step()
+        for weight in self._weights:
+            weight.grad = None
 
-def mixed_precision(device: torch.device) -> AbstractContextManager[object]:
-    """Without its cache of cast weights, which inside another autocast would outlive the optimiser's steps."""
-    dtype = fast_dtype(device)
-    return nullcontext() if dtype == torch.float32 else torch.autocast(device.type, dtype, cache_enabled=False)
+    def _clip_gradients(self, max_norm: float) -> bool:
+        """Bound the gradients' norm, and tell whether they and BatchNorm's statistics are finite."""
+        norm = torch.nn.utils.clip_grad_norm_(self._weights, max_norm)
+        values = torch.cat([norm.flatten(), *(buffer.flatten() for buffer in self._statistics)])
+        return bool(values.isfinite().all())
 
+    def _count_skipped_step(self) -> None:
+        """Note a step that was not finite, and give up if there have been too many."""
+        effort = self.effort
+        effort.skipped += 1
+        self._skipped_in_a_row += 1
+        if self._skipped_in_a_row >= _MAX_SKIPPED or effort.skipped > _MAX_SKIPPED + effort.steps / 10:
+            self._state_file.unlink(missing_ok=True)
+            raise TrainingFailed(
+                f"training diverged: {effort.skipped} of its first {effort.steps} steps were not finite, so it was "
+                "stopped and nothing was written; check the model's weights and the labels"
+            )
 
-def _stage(spent: float, recipe: Recipe, device: torch.device) -> tuple[int, int]:
-    _, side, count = next(stage for stage in recipe.stages if spent < stage[0])
-    if device.type != "cpu" and recipe.budget.epochs is None:  # epochs must mean the same steps on any machine
-        count *= _GPU_BATCHES
-    return max(64, 32 * round(side * recipe.imgsz / 640 / 32)), recipe.batch or count
+    def _save(self) -> None:
+        """Write all that is needed to resume."""
+        state = {
+            "network": self.network.state_dict(),
+            "optimisers": [optimiser.state_dict() for optimiser in self._optimisers],
+            "effort": asdict(self.effort),
+            "notes": self.notes,
+        }
+        buffer = io.BytesIO()
+        torch.save(state, buffer)
+        write(self._state_file, buffer.getvalue())
+        self._saved_at = self.effort.seconds
 
-
-def _agreed(spent: float, device: torch.device) -> float:
-    """Processes have different clocks, but must change stage and stop together."""
-    if not distributed.is_initialized():
-        return spent
-    shared = torch.tensor(spent, dtype=torch.float64, device=device)
-    distributed.broadcast(shared, 0)
-    return float(shared)
-
-
-def _average_gradients(network: Network) -> None:
-    if distributed.is_initialized():
-        gradients = [weight.grad for weight in network.parameters() if weight.grad is not None]
-        flat = torch.cat([gradient.flatten() for gradient in gradients]) / distributed.get_world_size()
-        distributed.all_reduce(flat)
-        for gradient, mean in zip(gradients, flat.split([g.numel() for g in gradients]), strict=True):
-            gradient.copy_(mean.view(gradient.shape))
-
-
-def _store(path: Path, network: Network, steppers: list[torch.optim.Optimizer], effort: Effort) -> None:
-    buffer = io.BytesIO()
-    torch.save([network.state_dict(), [stepper.state_dict() for stepper in steppers], asdict(effort)], buffer)
-    write(path, buffer.getvalue())
-
-
-def _restore(path: Path, network: Network, steppers: list[torch.optim.Optimizer]) -> Effort:
-    weights, states, effort = torch.load(path, map_location="cpu", weights_only=True)
-    network.load_state_dict(weights)
-    for stepper, state in zip(steppers, states, strict=True):
-        stepper.load_state_dict(state)
-    log.info("resuming training at step %d", effort["steps"])
-    return Effort(**effort)
+    def _resume(self) -> None:
+        """Go on from the state that an interrupted training saved."""
+        state = torch.load(self._state_file, map_location="cpu", weights_only=True)
+        self.network.load_state_dict(state["network"])
+        for optimiser, saved in zip(self._optimisers, state["optimisers"], strict=True):
+            optimiser.load_state_dict(saved)
+        self.effort = Effort(**state["effort"])
+        self.notes = state["notes"]
+        log.info("resuming training at step %d", self.effort.steps)
