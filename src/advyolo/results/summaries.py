@@ -51,20 +51,6 @@ class Trained(Shown):
         yield f"Wrote {self.out} after {self.epochs:.1f} epochs in {self.seconds:.0f} s."
 
 
-class Scored(Trained):
-    """A trained checkpoint with its accuracy on the split that was kept from training."""
-
-    map: float | None
-    map50: float | None
-    split: str
-    skipped: list[str]
-
-    def lines(self) -> Lines:
-        """Say what was written, and how accurate it is."""
-        yield from super().lines()
-        yield f"On split {self.split}: mAP {Number(self.map)}, mAP50 {Number(self.map50)}."
-
-
 class ModelInfo(Shown):
     """The size of a model. A figure is None where it cannot be had, and so are the `names` of a model given by name."""
 
