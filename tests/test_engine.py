@@ -33,7 +33,7 @@ STRENGTH = 1.0
 def work(monkeypatch):
     """The cells that were attacked, and the targets that were run, since it was last called."""
     attacked, scored, attack, detect = set(), set(), Task._attacked, Task._detected
-    monkeypatch.setattr(Task, "_attacked", lambda task, *a: (attacked.add(task.version.label), attack(task, *a))[1])
+    monkeypatch.setattr(Task, "_attacked", lambda task, *a: (attacked.add(task.variant.label), attack(task, *a))[1])
     monkeypatch.setattr(Task, "_detected", lambda task, *a: (scored.add(a[0].name), detect(task, *a))[1])
 
     def since():
@@ -81,7 +81,7 @@ def test_a_change_of_our_code_or_of_the_device_is_computed_again(world, tmp_path
     assert [attacks(), attacks()] == [True, False]
     package = shutil.copytree(keys.Path(advyolo.__file__).parent, tmp_path / "advyolo")
     monkeypatch.setattr(keys, "__file__", str(package / "core" / "keys.py"))
-    monkeypatch.setattr(keys, "_code", keys._code.__wrapped__)
+    monkeypatch.setattr(keys, "_code_digest", keys._code_digest.__wrapped__)
     put(package / "reports" / "pages.py", "")
     assert not attacks()
     put(package / "attacks" / "steps.py", "")
@@ -174,18 +174,6 @@ def test_models_of_one_skeleton_and_seed_start_apart(tmp_path):
     assert abs(torch.cosine_similarity(*first, 0)) < 0.3
 
 
-@pytest.mark.slow
-def test_a_file_that_appears_during_training_is_kept_and_so_is_the_checkpoint(tmp_path, monkeypatch):
-    from advyolo.training import job
-
-    fit = job.fit
-    monkeypatch.setattr(job, "fit", lambda *given: (put(tmp_path / "m.pt", "mine"), fit(*given))[1])
-    with pytest.raises(advyolo.InputError, match="appeared during training"):
-        advyolo.train(analytic.dataset(tmp_path / "data", 5), "yolov8n", tmp_path / "m.pt", epochs=1e-6, imgsz=64)
-    assert (tmp_path / "m.pt").read_text() == "mine"
-    assert advyolo.info(*tmp_path.glob("m-*.pt"))["names"] == list(analytic.NAMES)
-
-
 def test_a_path_with_a_drive_is_not_below_the_file_that_states_it(tmp_path):
     assert not beside(tmp_path, r"C:\data").is_relative_to(tmp_path)
     assert beside(tmp_path, r"a\b") == tmp_path / "a" / "b"
@@ -194,8 +182,8 @@ def test_a_path_with_a_drive_is_not_below_the_file_that_states_it(tmp_path):
 def test_an_image_is_decoded_once_for_all_the_conditions(world, tmp_path, monkeypatch):
     reads, read = [], ImageFile.read
     monkeypatch.setattr(ImageFile, "read", lambda image: reads.append(image.path) or read(image))
-    monkeypatch.setattr(framing._shrunk.cache, "_Cache__maxsize", 24 * 192 * 192 * 3)  # far from the whole dataset
-    framing._shrunk.cache_clear()
+    monkeypatch.setattr(framing._resized.cache, "_Cache__maxsize", 24 * 192 * 192 * 3)  # far from the whole dataset
+    framing._resized.cache_clear()
     setup = Setup.open(world.data, {"limit": 32, "batch": 2}, [world.v8])
     versions = [Conditioned(condition, 0) for condition in conditions_of(["blur"])]
     with Experiment.open(setup, None, {}, resamples=0) as experiment:

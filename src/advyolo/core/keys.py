@@ -1,5 +1,6 @@
-"""The one maker of cache keys."""
+"""Cache keys: hashes of all that decides a result, including the code that computes it."""
 
+import ast
 import dataclasses
 import functools
 import uuid
@@ -7,54 +8,83 @@ from importlib.metadata import distributions
 from pathlib import Path
 from typing import Any
 
-from advyolo.core.files import digest, file_digest
+from advyolo.core.files import digest
 
-# Each package decides the results of those after it. Reports and commands decide none.
-_PACKAGES = ("core", "datasets", "networks", "detectors", "attacks", "conditions", "training", "metrics", "engine")
+# For each kind of result, the folders and files whose code decides it. Reports and commands decide none.
+# Labels reach a training only through the dataset's own hash, so their readers are no part of its code.
+_TRAINING_CODE = (
+    *("core/boxes.py", "core/classes.py", "core/overlap.py", "core/pixels.py", "core/quads.py"),
+    *("datasets/framing.py", "datasets/images", "networks", "training"),
+)
+_CODE = {
+    "training": _TRAINING_CODE,
+    "hardening": (*_TRAINING_CODE, "detectors", "attacks", "conditions"),
+    "engine": ("core", "datasets", "networks", "detectors", "attacks", "conditions", "metrics", "engine"),
+}
+# Every result depends on these. An extra's version belongs only in the keys of what uses it: see `library_versions`.
 _LIBRARIES = (
-    *(
-        "torch",
-        "torchvision",
-        "numpy",
-        "pillow",
-        "rasterio",
-        "faster-coco-eval",
-        "onnxruntime",
-        "onnx2fx",
-        "transformers",
-        "timm",
-    ),
+    *("torch", "torchvision", "numpy", "pillow", "rasterio", "faster-coco-eval"),
     *("ultralytics", "ultralytics-opencv-headless", "opencv-python", "opencv-python-headless"),
 )
+_HAS_DOCSTRING = ast.Module | ast.ClassDef | ast.FunctionDef
 
 
 class Key(str):
+    """The name under which a result is cached."""
+
     @classmethod
-    def of(cls, package: str, *parts: Any, once: str | None = None) -> "Key":
-        """A hash of the parts, and of the code that turns them into a result: that of `package` and all below it.
+    def of(cls, kind: str, *parts: Any, once: str | None = None) -> "Key":
+        """Hash the parts, with the code that turns them into a result of this kind: training, hardening or engine.
 
         A user's own part may read anything, so no hash of it is complete. A key that holds one is new each time, or
         the same only for the same object and the same `once`.
         """
-        return cls(digest([_code(package), describe(parts, once or uuid.uuid4().hex)]))
+        return cls(digest([_code_digest(kind), describe(parts, once or uuid.uuid4().hex)]))
 
 
 def describe(part: Any, once: str = "") -> Any:
-    """As plain data. Whatever is not ours is only named, and with `once` told apart from every other."""
+    """Turn a part into plain data. Whatever is not ours is only named, and with `once` told apart from every other."""
     if isinstance(part, tuple | list):
         return [describe(item, once) for item in part]
     if isinstance(part, str | int | float | None):
         return part
-    described = {"part": getattr(part, "__name__", type(part).__name__)}
+    description = {"part": getattr(part, "__name__", type(part).__name__)}
     if type(part).__module__.startswith("advyolo.") and dataclasses.is_dataclass(part):
-        return described | {field.name: describe(getattr(part, field.name), once) for field in dataclasses.fields(part)}
-    return described | ({"object": f"{once} {id(part)}"} if once else {})
+        for field in dataclasses.fields(part):
+            description[field.name] = describe(getattr(part, field.name), once)
+    elif once:
+        description["object"] = f"{once} {id(part)}"
+    return description
 
 
 @functools.cache
-def _code(package: str) -> str:
+def library_versions(*names: str) -> tuple[str, ...]:
+    """Give the versions of those of these libraries that are installed."""
+    return tuple(each.version for name in names for each in distributions(name=name))
+
+
+@functools.cache
+def _code_digest(kind: str) -> str:
+    """Hash the code and the libraries that decide a kind of result."""
     root = Path(__file__).parents[1]
-    below = _PACKAGES[: _PACKAGES.index(package) + 1]
-    files = [file_digest(path) for name in below for path in sorted((root / name).rglob("*.py"))]
-    installed = [each.version for name in _LIBRARIES for each in distributions(name=name)]
-    return digest([files, installed])
+    files = []
+    for name in _CODE[kind]:
+        files += [root / name] if name.endswith(".py") else sorted((root / name).rglob("*.py"))
+    return digest([[_syntax_digest(file.read_bytes()) for file in files], library_versions(*_LIBRARIES)])
+
+
+@functools.cache
+def _syntax_digest(source: bytes) -> str:
+    """Hash what Python source does, leaving out its comments, docstrings and layout."""
+    tree = ast.parse(source)
+    _drop_docstrings(tree)
+    return digest(ast.dump(tree, annotate_fields=False))
+
+
+def _drop_docstrings(node: ast.AST) -> None:
+    """Remove the docstring of a module, class or function, and those of the definitions in it."""
+    if isinstance(node, _HAS_DOCSTRING):
+        if ast.get_docstring(node, clean=False) is not None:
+            del node.body[0]
+        for statement in node.body:
+            _drop_docstrings(statement)

@@ -1,27 +1,39 @@
-"""The device, its precision, and how to keep it busy."""
+"""The device, its precision, and how to keep it busy.
+
+A *lane* is a thread that works on one batch at a time, with its share of the cores.
+"""
 
 import functools
 import platform
 import threading
+import time
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import FIRST_COMPLETED, CancelledError, ThreadPoolExecutor, wait
 from contextlib import contextmanager, nullcontext
+from contextvars import ContextVar
 from itertools import islice
 from typing import Any, TypeVar
 
 import cv2
 import torch
 
-from advyolo.core.errors import InputError, first_line
+from advyolo.core.errors import InputError, first_line, require
 
 T = TypeVar("T")
 R = TypeVar("R")
-MOST_LANES = 8
-_lane = threading.local()
+MAX_LANES = 8
+_DEVICE_TYPES = ("cpu", "cuda")
+# What stops the current thread's work: a value of `time.monotonic()`, and an event of each pool that it works for.
+_deadline: ContextVar[float | None] = ContextVar("deadline", default=None)
+_abandoned: ContextVar[tuple[threading.Event, ...]] = ContextVar("abandoned", default=())
+
+
+class OutOfTime(Exception):
+    """The deadline has passed. What was finished before it is kept."""
 
 
 class unlocked_property(functools.cached_property[T]):
-    """Python 3.11's `cached_property` has one lock for all instances, so lanes would take turns at forward passes."""
+    """A `cached_property` without Python 3.11's one lock for all instances, under which lanes would take turns."""
 
     def __init__(self, compute: Callable[[Any], T]) -> None:
         super().__init__(compute)
@@ -29,33 +41,44 @@ class unlocked_property(functools.cached_property[T]):
 
 
 def pick_device(name: str | None = None) -> torch.device:
-    """The named device; by default CUDA where there is one."""
+    """Give the named device, or by default CUDA where there is one, once it has been seen to compute."""
     if name is None:
-        return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+        name = "cuda" if torch.cuda.is_available() else "cpu"
     try:
-        return torch.empty(0, device=f"cuda:{name}" if name.isdigit() else name).device
+        device = torch.device(f"cuda:{name}" if name.isdigit() else name)
+        require(device.type in _DEVICE_TYPES, f"device {name!r} cannot be used: --device is cpu, cuda or cuda:N")
+        # A card that is too old for this build of PyTorch fails only when it runs a kernel.
+        probe = torch.ones(1, device=device) + 1
+        probe.item()
     except (RuntimeError, AssertionError) as error:
-        raise InputError(f"device {name!r} cannot be used: {first_line(error)}") from error
+        raise InputError(
+            f"device {name!r} cannot be used: {first_line(error)}; --device cpu does without it"
+        ) from error
+    return torch.device("cpu") if device.type == "cpu" else probe.device
 
 
 def device_name(device: torch.device) -> str:
+    """Name the hardware, as far as it decides how results are rounded."""
     if device.type == "cuda":
         return torch.cuda.get_device_name(device)
-    return f"{platform.machine()} {torch.backends.cpu.get_cpu_capability()}" if device.type == "cpu" else device.type
+    if device.type == "cpu":
+        return f"{platform.machine()} {torch.backends.cpu.get_cpu_capability()}"
+    return device.type
 
 
 def fast_dtype(device: torch.device) -> torch.dtype:
-    """bfloat16 where the hardware computes it natively; emulated, it is slower than float32."""
+    """Give bfloat16 where the hardware computes it natively, and otherwise float32, which emulation is slower than."""
     if device.type == "cuda":
         native = torch.cuda.is_bf16_supported(including_emulation=False)
     else:
-        native = device.type == "cpu" and torch.cpu._is_avx512_bf16_supported()
+        # The public checks also pass where bfloat16 is emulated.
+        native = device.type == "cpu" and torch.cpu._is_avx512_bf16_supported()  # noqa: SLF001
     return torch.bfloat16 if native else torch.float32
 
 
 def lane_count(device: torch.device) -> int:
-    """How many batches to work on at once: one a core on a CPU; two elsewhere, so that files overlap with compute."""
-    return min(torch.get_num_threads(), MOST_LANES) if device.type == "cpu" else 2
+    """Say how many batches to work on at once: one a core on a CPU, and two on a GPU, so that it never waits."""
+    return min(torch.get_num_threads(), MAX_LANES) if device.type == "cpu" else 2
 
 
 def in_lanes(work: Callable[[T], R], items: Iterable[T], lanes: int) -> Iterator[R]:
@@ -63,25 +86,32 @@ def in_lanes(work: Callable[[T], R], items: Iterable[T], lanes: int) -> Iterator
 
     Small networks gain far more from one image on each core than from all cores on one image.
     """
+
+    def unless_stopped(item: T) -> R:
+        stop_if_abandoned()
+        return work(item)
+
     if lanes == 1:
-        yield from map(work, items)
+        yield from map(unless_stopped, items)
         return
     waiting = iter(items)
     with lane_pool(lanes, max(1, torch.get_num_threads() // lanes)) as pool:
-        running = {pool.submit(work, item) for item in islice(waiting, lanes)}
+        running = {pool.submit(unless_stopped, item) for item in islice(waiting, lanes)}
         while running:
             done, running = wait(running, return_when=FIRST_COMPLETED)
-            for future in done:  # a lane goes on only once its result is recorded, so a kill loses one item a lane
+            # Results come before errors, and a lane goes on only once its result is taken, so little is ever lost.
+            for future in sorted(done, key=lambda future: future.exception() is not None):
                 yield future.result()
-                running |= {pool.submit(work, item) for item in islice(waiting, 1)}
+                running |= {pool.submit(unless_stopped, item) for item in islice(waiting, 1)}
 
 
 @contextmanager
 def lane_pool(lanes: int, threads_each: int) -> Iterator[ThreadPoolExecutor]:
-    """Leaving the block abandons what is still running."""
+    """Open a pool of lanes, which keep the caller's deadline. Leaving the block abandons what is still running."""
     threads = torch.get_num_threads()
     abandoned = threading.Event()
-    pool = ThreadPoolExecutor(lanes, initializer=_enter_lane, initargs=(threads_each, abandoned))
+    inherited = threads_each, (*_abandoned.get(), abandoned), _deadline.get()
+    pool = ThreadPoolExecutor(lanes, initializer=_enter_lane, initargs=inherited)
     try:
         yield pool
     finally:
@@ -90,16 +120,34 @@ def lane_pool(lanes: int, threads_each: int) -> Iterator[ThreadPoolExecutor]:
         torch.set_num_threads(threads)
 
 
-def stop_if_abandoned() -> None:
-    """Long loops call this, since Ctrl-C and errors reach only the main thread, which then waits for its lanes."""
-    if hasattr(_lane, "abandoned") and _lane.abandoned.is_set():
-        raise CancelledError
-
-
-def _enter_lane(threads: int, abandoned: threading.Event) -> None:
-    _lane.abandoned = abandoned
+def _enter_lane(threads: int, abandoned: tuple[threading.Event, ...], deadline: float | None) -> None:
+    """Set up a new lane's thread."""
+    _abandoned.set(abandoned)
+    _deadline.set(deadline)
     torch.get_num_threads()  # runs this thread's lazy set-up now, which would otherwise undo the next line
     torch.set_num_threads(threads)
+
+
+@contextmanager
+def stopping_at(deadline: float | None) -> Iterator[None]:
+    """Within the block, make `stop_if_abandoned` raise once `time.monotonic()` reaches the deadline."""
+    token = _deadline.set(deadline)
+    try:
+        yield
+    finally:
+        _deadline.reset(token)
+
+
+def stop_if_abandoned() -> None:
+    """Raise if this thread's work is no longer wanted, or if its deadline has passed.
+
+    Long loops call this, since Ctrl-C and errors reach only the main thread, which then waits for its lanes.
+    """
+    if any(event.is_set() for event in _abandoned.get()):
+        raise CancelledError
+    deadline = _deadline.get()
+    if deadline is not None and time.monotonic() >= deadline:
+        raise OutOfTime
 
 
 @contextmanager

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import numpy as np
 
-from advyolo.core.boxes import Boxes, size_ranges
+from advyolo.core.boxes import Array, Boxes, size_ranges
 from advyolo.core.files import digest
 from advyolo.core.progress import track
 from advyolo.datasets.images.image_file import ImageFile
@@ -28,7 +28,9 @@ class Sample:
 
 @dataclass(frozen=True)
 class Dataset:
-    """One split. `skipped` is what the reader left out or doubted; `spellings` are the names before the class map.
+    """One split of a dataset.
+
+    `skipped` is what the reader left out or doubted; `spellings` are the names before the class map.
 
     The last three fields serve results files: the classes in the order that the format declares, every image of the
     dataset with its id if it is in this split, and the ids of COCO's annotation files.
@@ -50,36 +52,43 @@ class Dataset:
 
     @property
     def labelled(self) -> bool:
+        """Whether it has labels, and is not just a folder of images."""
         return self.format != "images"
 
     @cached_property
     def counts(self) -> dict[str, int]:
-        """Objects in each class."""
+        """The number of objects in each class, difficult ones included."""
         found = Counter(label for sample in self.samples for label in sample.boxes.objects.labels.tolist())
         return {name: found[index] for index, name in enumerate(self.names)}
 
     @cached_property
     def image_digests(self) -> tuple[str, ...]:
+        """A hash of each image's file."""
         return tuple(sample.image.digest() for sample in self.samples)
 
     @cached_property
     def digest(self) -> str:
         """A hash of all that the dataset contributes to a result. Runs are compared by it, so keep it stable."""
         content = hashlib.sha256(digest(self.names).encode())
-        for sample, image in zip(self.samples, self.image_digests, strict=True):
-            content.update(repr((sample.id, image, sample.image.bands, *sample.image.adjustments)).encode())
-            boxes = sample.boxes
-            arrays = [boxes.xyxy, boxes.polygons, boxes.labels, boxes.kinds]
-            if boxes.pixel_area is not None:
-                arrays.append(boxes.pixel_area)
-            if boxes.sizes is not None and (size_ranges(boxes.sizes) != size_ranges(boxes.areas)).any():
-                arrays.append(size_ranges(boxes.sizes))
-            for array in arrays:
+        for sample, image_digest in zip(self.samples, self.image_digests, strict=True):
+            content.update(repr((sample.id, image_digest, sample.image.bands, *sample.image.adjustments)).encode())
+            for array in _deciding_arrays(sample.boxes):
                 content.update(np.ascontiguousarray(array).tobytes())
         return content.hexdigest()
 
     def verify(self) -> None:
-        """Find a damaged image now, not hours into a run."""
+        """Decode every image, to find a damaged one now and not hours into a run."""
         with ThreadPoolExecutor(2) as pool:
-            for _ in track(pool.map(lambda s: s.image.verify(), self.samples), "checking images", len(self)):
+            checks = pool.map(lambda sample: sample.image.verify(), self.samples)
+            for _ in track(checks, "checking images", len(self)):
                 pass
+
+
+def _deciding_arrays(boxes: Boxes) -> list[Array]:
+    """List what labels contribute to a result. Stated sizes count only where they change an object's size range."""
+    arrays = [boxes.xyxy, boxes.polygons, boxes.labels, boxes.kinds]
+    if boxes.pixel_area is not None:
+        arrays.append(boxes.pixel_area)
+    if boxes.sizes is not None and (size_ranges(boxes.sizes) != size_ranges(boxes.areas)).any():
+        arrays.append(size_ranges(boxes.sizes))
+    return arrays

@@ -1,4 +1,4 @@
-"""A cell of an experiment."""
+"""A cell: one attack from given sources, which makes one variant of the images."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -29,18 +29,29 @@ class Cell:
         if self.attack.is_control:
             object.__setattr__(self, "sources", ())
 
+    def __hash__(self) -> int:
+        """Leave out the attack's parts, since a user's own, such as a plain dataclass, may have no hash."""
+        return hash((self.label, self.seed, self.region))
+
     @property
     def label(self) -> str:
-        return f"{self.attack.name} ε={self.attack.eps}" + "".join(f" {source.name}" for source in self.sources)
+        """The attack, its budget and its sources, for people to read."""
+        return " ".join([self.attack.name, f"ε={self.attack.eps}", *(source.name for source in self.sources)])
 
     def members(self, names: Sequence[str], device: torch.device, dtype: torch.dtype) -> list[LinkedSource]:
-        """The sources as the attack loop takes them, for data with these classes."""
-        if isinstance(aim := self.attack.objective, HideChosen):
-            for name in (n for n, at in zip(aim.classes, positions(aim.classes, names), strict=True) if at < 0):
-                raise unknown("class", name, names)
-        members = []
-        for model in self.sources:
-            if (source := model.load(device).source(dtype)) is None:
-                raise InputError(f"{model.where}: has no gradients, so it can be a target but not a source")
-            members.append(LinkedSource(source, model.link(names, device), pretrained=bool(model.load(device).base)))
-        return members
+        """Give the sources as the attack loop takes them, for data with these classes, or refuse the cell."""
+        objective = self.attack.objective
+        if isinstance(objective, HideChosen):
+            for name, position in zip(objective.classes, positions(objective.classes, names), strict=True):
+                if position < 0:
+                    raise unknown("class", name, names)
+        return [linked_source(model, names, device, dtype) for model in self.sources]
+
+
+def linked_source(model: Model, names: Sequence[str], device: torch.device, dtype: torch.dtype) -> LinkedSource:
+    """Give the differentiable side of a model, with its classes matched to the data's `names`."""
+    detector = model.load(device)
+    source = detector.source(dtype)
+    if source is None:
+        raise InputError(f"{model.where}: has no gradients, so it can be a target but not a source")
+    return LinkedSource(source, model.link(names, device), pretrained=bool(detector.base))

@@ -1,145 +1,110 @@
-"""Results that leave the tool: a row for each image, and detections as COCO results and as GeoJSON."""
+"""Results that leave the tool as files: a row for each image, and detections as COCO results and as GeoJSON."""
 
 import json
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
-from advyolo.core.boxes import ANY_CLASS, OBJECT, Boxes
-from advyolo.core.classes import positions
 from advyolo.core.errors import require
 from advyolo.core.files import digest, write
 from advyolo.core.progress import log
 from advyolo.core.tables import Entry, csv_text
-from advyolo.datasets.dataset import Dataset, Sample
-from advyolo.datasets.geo import georeference
+from advyolo.datasets.dataset import Dataset
 from advyolo.detectors.handles import Model
 from advyolo.engine.cells import Cell
 from advyolo.engine.compute.task import ImageVariant
+from advyolo.engine.detection_formats import CocoWriter, GeoJsonWriter
 from advyolo.engine.experiment import Experiment
 from advyolo.engine.store.journal import check_claim, claim
 from advyolo.metrics.outcomes import OBJECT_OUTCOMES
 from advyolo.metrics.rates import defined
 
-Scored = Sequence[tuple[ImageVariant, Sequence[Model]]]  # each version of the images, with the targets that saw it
+# Each target with a variant that it has seen, and the experiment on the images of it that it saw.
+Scored = Sequence[tuple[Experiment, ImageVariant, Model]]
+_EXPORTED_NAME = re.compile(r"(clean|.+-[0-9a-f]{10})\.(geo)?json")  # a variant's id, as a file
+_MAX_NAME = 80  # characters
+
+
+def _by_target(experiment: Experiment, variants: Any) -> Scored:
+    return [(experiment, variant, target) for variant, targets in variants for target in targets]
+
+
+def image_table(scored: Any, variants: Any = None) -> str:
+    """Give the CSV text with a row for each image, variant and target."""
+    if variants is not None:
+        scored = _by_target(scored, variants)
+    header = ["image", "cell", "change", "eps", "target", "objects", *OBJECT_OUTCOMES, "psnr", "ssim"]
+    return csv_text(header, (row for entry in scored for row in _image_rows(*entry)))
+
+
+def _image_rows(experiment: Experiment, variant: ImageVariant, target: Model) -> Iterator[list[Entry]]:
+    """Yield the rows of one target on one variant."""
+    ledger = experiment.ledger(variant)
+    variant_id = experiment.id_of(variant)
+    change, eps = (variant.attack.name, variant.attack.eps) if isinstance(variant, Cell) else (variant.label, None)
+    score = experiment.scores([variant], [target])[0][target.name]
+    for sample, counts in zip(experiment.dataset.samples, score.images, strict=True):
+        record = ledger.record(sample)
+        fidelity = (defined(record.psnr), defined(record.ssim)) if record else (None, None)
+        objects = sum(counts) - counts[OBJECT_OUTCOMES.index("invented")]
+        yield [sample.id, variant_id, change, eps, target.name, objects, *counts, *fidelity]
 
 
 def check_folder(folder: Path, dataset: Dataset, run: Path | None = None) -> None:
-    """Before any work."""
+    """Refuse a folder for detections now, before any work, if it could not be written later."""
     require(not (run and run.resolve().is_relative_to(folder.resolve())), "--detections must not be or hold --out")
-    check_claim(folder, _claimed(dataset))
+    check_claim(folder, _claim_for(dataset))
 
 
-def _claimed(dataset: Dataset) -> dict[str, Any]:
+def _claim_for(dataset: Dataset) -> dict[str, Any]:
     return {"command": "detections", "data": dataset.digest}
 
 
-def image_table(experiment: Experiment, scored: Scored) -> str:
-    def rows() -> Iterator[list[Entry]]:
-        for version, targets in scored:
-            ledger = experiment.ledger(version)
-            name = experiment.id_of(version)
-            what = (version.attack.name, version.attack.eps) if isinstance(version, Cell) else (version.label, None)
-            for target, score in experiment.scores([version], targets)[0].items():
-                for sample, counts in zip(experiment.dataset.samples, score.images, strict=True):
-                    quality = (
-                        (defined(made.psnr), defined(made.ssim)) if (made := ledger.made(sample)) else (None, None)
-                    )
-                    yield [sample.id, name, *what, target, sum(counts[:-1]), *counts, *quality]
+def write_detections(scored: Any, folder: Any, older_folder: Any = None) -> None:
+    """Write `TARGET/VARIANT.json` for each entry, and `.geojson` too where images lie on a map.
 
-    return csv_text(["image", "cell", "change", "eps", "target", "objects", *OBJECT_OUTCOMES, "psnr", "ssim"], rows())
-
-
-def write_detections(experiment: Experiment, scored: Scored, folder: Path) -> None:
-    """`TARGET/CELL.json` for each, beside the labels with the same ids, and `.geojson` where images lie on a map."""
-    dataset = experiment.dataset
-    images, classes = _identifiers(dataset)
-    grids = {s.id: grid for s in dataset.samples if (grid := georeference.map_grid(s.image)) and grid[0]}
-    if unplaced := [s.id for s in dataset.samples if s.id not in grids and georeference.is_georeferenced(s.image)]:
-        log.warning(
-            "%d images, such as %s, lack a geotransform or a CRS, so get no GeoJSON", len(unplaced), unplaced[0]
-        )
-    with claim(folder, _claimed(dataset)):
+    Labels with the same ids stand beside them. What an earlier run exported here and this one does not is removed. A
+    variant that was scored on only some images is left out, since it would be read as having missed the others.
+    """
+    if older_folder is not None:
+        scored = _by_target(scored, folder)
+        folder = older_folder
+    if not scored:
+        return
+    dataset = scored[0][0].setup.dataset
+    coco = CocoWriter(dataset)
+    geojson = GeoJsonWriter(dataset)
+    whole = [entry for entry in scored if entry[0].is_whole]
+    if len(whole) < len(scored):
+        log.warning("%d sets of detections cover only some images, and are not exported", len(scored) - len(whole))
+    with claim(folder, _claim_for(dataset)):
         if dataset.labelled:
-            write(folder / "labels.json", json.dumps(_labels(dataset, images, classes)))
-        for version, target in ((version, target) for version, targets in scored for target in targets):
-            safe = re.sub(r"[^\w+-]+", "-", target.name)[:80]
-            stem = folder / (safe + f"-{digest(target.name)[:6]}" * (safe != target.name)) / experiment.id_of(version)
-            rows = list[Any]()
-            features = list[Any]()
-            for sample, found in zip(dataset.samples, experiment.found(target, version), strict=True):
-                rows += _rows(found, images[sample.id], classes, dataset.names)
-                if sample.id in grids:
-                    features += _features(
-                        found[found.scores >= experiment.confidence], sample, grids[sample.id], dataset
-                    )
-            write(Path(f"{stem}.json"), json.dumps(rows))
-            if grids:
-                write(Path(f"{stem}.geojson"), json.dumps({"type": "FeatureCollection", "features": features}))
+            write(folder / "labels.json", json.dumps(coco.labels()))
+        written = set()
+        for experiment, variant, target in whole:
+            found = list(experiment.found(target, variant))
+            contents: dict[str, Any] = {"json": coco.results(found)}
+            if geojson.has_images:
+                contents["geojson"] = geojson.collection(found, experiment.confidence)
+            for suffix, content in contents.items():
+                path = folder / _folder_name(target) / f"{experiment.id_of(variant)}.{suffix}"
+                write(path, json.dumps(content))
+                written.add(path)
+        _remove_earlier_exports(folder, written)
 
 
-def _identifiers(dataset: Dataset) -> tuple[dict[str, Any], list[Any]]:
-    """Those of its COCO annotations where they cover it; otherwise the images' stems, and classes from 1."""
-    for catalogue in sorted(dataset.catalogues, key=lambda each: dataset.split not in each.splits):
-        by_path = {path.absolute(): key for key, path in catalogue.images.items()}
-        keys = list(catalogue.categories)
-        classes = positions(dataset.names, list(catalogue.categories.values()))
-        if (classes >= 0).all() and all(sample.image.path in by_path for sample in dataset.samples):
-            images = _as_numbers([by_path[sample.image.path] for sample in dataset.samples])
-            return dict(zip((s.id for s in dataset.samples), images, strict=True)), _as_numbers(
-                [keys[at] for at in classes]
-            )
-    stems = [sample.id for sample in dataset.samples]
-    return dict(zip(stems, _as_numbers(stems), strict=True)), list(range(1, len(dataset.names) + 1))
+def _folder_name(target: Model) -> str:
+    """Make a target's name safe for a folder. If that changes it, a hash keeps it apart from others."""
+    safe = re.sub(r"[^\w+-]+", "-", target.name)[:_MAX_NAME]
+    return safe if safe == target.name else f"{safe}-{digest(target.name)[:6]}"
 
 
-def _as_numbers(keys: list[str]) -> list[Any]:
-    are_numbers = all(map(str.isdecimal, keys)) and len(set(map(int, keys))) == len(keys)
-    return list(map(int, keys)) if are_numbers else keys
-
-
-def _rows(boxes: Boxes, image: Any, classes: Sequence[Any], names: Sequence[str]) -> Iterator[dict[str, Any]]:
-    xywh = np.hstack([boxes.xyxy[:, :2], boxes.sides]).astype(float).round(3).tolist()
-    for at, label in enumerate(boxes.labels.tolist()):
-        row = {"image_id": image, "category_id": classes[label], "category_name": names[label], "bbox": xywh[at]}
-        outline = {} if boxes.corners is None else {"poly": boxes.corners[at].ravel().astype(float).round(3).tolist()}
-        yield row | {"score": float(boxes.scores[at])} | outline
-
-
-def _labels(dataset: Dataset, images: Mapping[str, Any], classes: Sequence[Any]) -> dict[str, Any]:
-    """COCO has no difficult objects, so they become crowds; nor regions that cover every class, which are left out."""
-    rows = []
-    for sample in dataset.samples:
-        boxes = sample.boxes[sample.boxes.labels != ANY_CLASS]
-        about = zip(
-            _rows(boxes, images[sample.id], classes, dataset.names), boxes.original_areas, boxes.kinds, strict=True
-        )
-        rows += [row | {"area": float(area), "iscrowd": int(kind != OBJECT)} for row, area, kind in about]
-    return {
-        "info": {},
-        "images": [
-            {"id": images[s.id], "file_name": s.image.path.name, "width": s.image.size[0], "height": s.image.size[1]}
-            for s in dataset.samples
-        ],
-        "categories": [{"id": key, "name": name} for key, name in zip(classes, dataset.names, strict=True)],
-        "annotations": [{"id": at} | {k: v for k, v in row.items() if k != "score"} for at, row in enumerate(rows, 1)],
-    }
-
-
-def _features(found: Boxes, sample: Sample, grid: Any, dataset: Dataset) -> Iterator[dict[str, Any]]:
-    """In longitude and latitude, with rings anticlockwise, as RFC 7946 has them."""
-    from rasterio import warp
-
-    crs, affine = grid
-    points = found.polygons.reshape(-1, 2).astype(float) @ affine[:2, :2].T + affine[:2, 2]
-    rings = np.transpose(warp.transform(crs, "OGC:CRS84", *points.T)).reshape(-1, 4, 2) if len(found) else ()
-    for ring, label, score in zip(rings, found.labels.tolist(), found.scores.tolist(), strict=True):
-        order = [0, 1, 2, 3, 0] if np.linalg.det(ring[1:3] - ring[0]) > 0 else [0, 3, 2, 1, 0]
-        yield {
-            "type": "Feature",
-            "geometry": {"type": "Polygon", "coordinates": [ring[order].round(9).tolist()]},
-            "properties": {"class": dataset.names[label], "score": round(score, 4), "image": sample.id},
-        }
+def _remove_earlier_exports(folder: Path, current: set[Path]) -> None:
+    """Remove the exported files that are not `current`, and the folders that this leaves empty."""
+    for path in sorted(folder.glob("*/*json")):
+        is_earlier = _EXPORTED_NAME.fullmatch(path.name) and not any(map(path.samefile, current))
+        if is_earlier and not path.parent.is_symlink():
+            path.unlink()
+            if not any(path.parent.iterdir()):
+                path.parent.rmdir()

@@ -1,91 +1,96 @@
-"""Scoring what a target finds, and a cell's effect on its targets."""
+"""Turning what a target found on a sample of images into a score, and a cell's scores into its result."""
 
-import json
 from collections import Counter
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from advyolo.core.boxes import Array, Boxes
 from advyolo.core.keys import describe
 from advyolo.datasets.dataset import Dataset, Sample
+from advyolo.datasets.ground_scale import square_kilometres
+from advyolo.datasets.scene_tiles import share_of_image
 from advyolo.engine.cells import Cell
-from advyolo.metrics.matching import SIZES, match
+from advyolo.metrics.matching import Matches, are_oriented, match
 from advyolo.metrics.outcomes import OBJECT_OUTCOMES, OUTCOMES, outcomes
 from advyolo.metrics.precision import Ranking, mean_precision
-from advyolo.metrics.rates import Estimate, defined
-from advyolo.results.measures import Accuracy, CellRecord, ScoreRecord, rate_fields
+from advyolo.metrics.rates import Estimate, defined, effective_count
+from advyolo.metrics.recall import OBJECT_SIZES, Recall, Tally
+from advyolo.results.measures import Accuracy, CellRecord, ConfidenceRow, Draws, ScoreRecord, rate_fields
 from advyolo.results.summaries import Provenance
 
-_LOST = 0.01
-_FEWEST = 3  # images of a class, below which resamples of them say nothing
+_LOST_MAP = 0.01
+_MIN_HOLDERS = 3  # images with a class, below which resamples say nothing of its AP
+_CONFIDENCES = (0.01, 0.05, 0.1, 0.15, 0.2, 0.25, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9)
+_FROM_PROVENANCE = ("name", "eps", "steps", "reconstruction", "seconds_per_image", "psnr", "ssim", "largest_change")
+_Fields = dict[str, Any]
 
 
 @dataclass(frozen=True)
 class Score:
-    """`images` has each image's count of each of the `OBJECT_OUTCOMES`."""
+    """One target's figures on one sample of images.
+
+    `images` has each image's count of each of the `OBJECT_OUTCOMES`. `details` has the fields that its record has
+    beyond its `accuracy`.
+    """
 
     accuracy: Accuracy
     map: Estimate
+    recall: Estimate
     images: list[list[int]]
-    classes: dict[str, Any]  # the fields `objects` and `by_class_interval` of its record
-
-    def record(self) -> ScoreRecord:
-        return ScoreRecord(
-            **self.accuracy, **self.classes, map_interval=self.map.interval(0), resampled_map=self.map.packed()
-        )
+    details: dict[str, Any]
 
     @property
     def found(self) -> list[int]:
+        """The number of objects found in each image."""
         return [counts[0] for counts in self.images]
 
-    def dumps(self) -> str:
-        return json.dumps([self.accuracy, self.map.draws.tolist(), self.images, self.classes])
+    def draws(self) -> Draws:
+        """Give the mAP and the recall on each resample, packed for a results file."""
+        return Draws(map=self.map.packed(), recall=self.recall.packed(), effective_images=self.map.images)
+
+    def with_details(self, **details: Any) -> "Score":
+        """Give the same score with more fields for its record."""
+        return replace(self, details=self.details | details)
+
+    def record(self) -> ScoreRecord:
+        """Give the score as results hold it."""
+        return ScoreRecord.parse(
+            {
+                **self.accuracy,
+                **self.details,
+                "map_interval": self.map.interval(0),
+                "recall_interval": self.recall.interval(0),
+                "resampled_map": self.map.packed(),
+                "resampled_recall": self.recall.packed(),
+                "effective_images": self.map.images,
+            }
+        )
+
+    def as_plain_data(self) -> dict[str, Any]:
+        """Give all of the score, unrounded, in a form that the journal can hold."""
+        return {
+            "accuracy": self.accuracy,
+            "map": self.map.draws.tolist(),
+            "recall": self.recall.draws.tolist(),
+            "effective_images": self.map.images,
+            "images": self.images,
+            "details": self.details,
+        }
 
     @classmethod
-    def loads(cls, text: str) -> "Score":
-        accuracy, draws, *rest = json.loads(text)
-        return cls(Accuracy.parse(accuracy), Estimate(np.array(draws)), *rest)
-
-
-def score(detections: Iterable[Boxes], truth: Dataset, confidence: float, resamples: Array | None = None) -> Score:
-    matches = []
-    counts = Counter[str]()
-    found = []
-    for boxes, sample in zip(detections, truth.samples, strict=True):
-        oriented = are_oriented(boxes, sample.boxes)
-        matches.append(match(boxes, sample.boxes, oriented))
-        counts.update(image := outcomes(boxes, sample.boxes, confidence, oriented))
-        found.append([image[fate] for fate in OBJECT_OUTCOMES])
-    ranking = Ranking(matches, len(truth.names))
-    precision = ranking.precision(resamples)
-    overall = Estimate(mean_precision(precision))
-    classes = {name: Estimate(precision[:, at].mean(1)) for at, name in enumerate(truth.names) if truth.counts[name]}
-    accuracy = Accuracy(
-        map=overall.value,
-        map50=defined(mean_precision(precision[:1, :, :1])[0]),
-        by_class={name: each.value for name, each in classes.items()},
-        by_size={size: defined(mean_precision(ranking.precision(size=size))[0]) for size in list(SIZES)[1:]},
-        outcomes={outcome: counts[outcome] for outcome in OUTCOMES},
-    )
-    holders = Counter(truth.names[at] for sample in truth.samples for at in set(sample.boxes.objects.labels.tolist()))
-    intervals = {name: each.interval(0) if holders[name] >= _FEWEST else None for name, each in classes.items()}
-    return Score(accuracy, overall, found, {"objects": truth.counts, "by_class_interval": intervals})
-
-
-def is_lost(found: Boxes, sample: Sample, classes: int, confidence: float) -> bool:
-    """Whether no object is found, and the image alone has next to no mAP. One without objects is never lost."""
-    oriented = are_oriented(found, sample.boxes)
-    alone = mean_precision(Ranking([match(found, sample.boxes, oriented)], classes).precision())[0]
-    return bool(alone <= _LOST) and not outcomes(found, sample.boxes, confidence, oriented)["found"]
-
-
-def are_oriented(found: Boxes, truth: Boxes) -> bool:
-    """Whether to use rotated IoU."""
-    return found.corners is not None and truth.corners is not None
+    def from_plain_data(cls, data: dict[str, Any]) -> "Score":
+        """Undo `as_plain_data`."""
+        return cls(
+            accuracy=Accuracy.parse(data["accuracy"]),
+            map=Estimate(np.array(data["map"]), data["effective_images"]),
+            recall=Estimate(np.array(data["recall"]), data["effective_images"]),
+            images=data["images"],
+            details=data["details"],
+        )
 
 
 @dataclass(frozen=True)
@@ -103,22 +108,178 @@ class CellResult:
 
     @property
     def atr(self) -> Estimate:
+        """The mean ASR of the black-box targets."""
         return Estimate.mean(self.asr[name] for name in self.black_box)
 
     def record(self, knows: Mapping[str, str] | None = None) -> CellRecord:
-        stated = ("name", "eps", "steps", "reconstruction", "seconds_per_image", "psnr", "ssim")
+        """Give it as results hold it. `knows` says what the attacker knew of each target."""
+        attack = self.cell.attack
+        has_users_part = describe(attack) != describe(attack, once="any run")  # only such a part depends on the run
         return CellRecord(
-            **{key: self.provenance[key] for key in stated},
+            **{key: self.provenance[key] for key in _FROM_PROVENANCE},
             sources=[source.name for source in self.cell.sources],
-            control=self.cell.attack.is_control,
-            version=self.cell.attack.version,
-            mu=self.cell.attack.mu,
+            control=attack.is_control,
+            version=attack.version,
+            mu=attack.mu,
             seed=self.cell.seed,
             id=self.id,
             folder="/".join(self.folder.parts[-2:]) if self.folder else None,
             **rate_fields(self.asr, self.black_box),
             white_box=self.white_box,
             knows=dict(knows or {}),
-            custom=describe(self.cell.attack) != describe(self.cell.attack, once="a run"),
-            scores={name: result.record() for name, result in self.scores.items()},
+            custom=has_users_part,
+            scores={name: score.record() for name, score in self.scores.items()},
         )
+
+
+class Harm(NamedTuple):
+    """How a target fared on one image alone. `map` is None if the image has no objects."""
+
+    map: float | None
+    found: int
+    false_weight: float  # the sum of the squared scores of the false detections, to which the confident ones add most
+
+    @property
+    def is_lost(self) -> bool:
+        """Whether no object is found, and next to no mAP is left. An image without objects is never lost."""
+        return self.map is not None and self.map <= _LOST_MAP and not self.found
+
+
+def harm_to(found: Boxes, sample: Sample, classes: int, confidence: float) -> Harm:
+    """Score one image on its own."""
+    matches = match(found, sample.boxes, are_oriented(found, sample.boxes))
+    return Harm(
+        map=defined(mean_precision(Ranking([matches], classes).precision())[0]),
+        found=int((matches.finder_scores >= confidence).sum()),
+        false_weight=float(np.square(matches.false_scores).sum()),
+    )
+
+
+def score(detections: Iterable[Boxes], truth: Dataset, confidence: float, resamples: Array | None = None) -> Score:
+    """Score the detections on each image of `truth`.
+
+    `resamples` [resample, image] say how often each image counts, first in the sample itself and then in each bootstrap
+    resample. Without them, every image counts once and there are no intervals.
+    """
+    if resamples is None:
+        resamples = np.ones((1, len(truth)), np.uint8)
+    matches = []
+    totals = Counter[str]()
+    by_image = []
+    for found, sample in zip(detections, truth.samples, strict=True):
+        oriented = are_oriented(found, sample.boxes)
+        matches.append(match(found, sample.boxes, oriented))
+        counts = outcomes(found, sample.boxes, confidence, oriented)
+        totals.update(counts)
+        by_image.append([counts[outcome] for outcome in OBJECT_OUTCOMES])
+
+    tally = Tally(matches, resamples)
+    has_objects = np.array([len(image.objects) > 0 for image in matches])
+    overall_map, precision_figures, precision_details = _precision(matches, truth, resamples)
+    overall_recall, recall_figures, recall_details = _recall(tally, truth, confidence)
+    alarm_figures, alarm_details = _false_alarms(tally, truth, confidence)
+    accuracy = Accuracy(
+        **precision_figures,
+        **recall_figures,
+        **alarm_figures,
+        outcomes={outcome: totals[outcome] for outcome in OUTCOMES},
+    )
+    sizes = {"images": len(truth), "images_with_objects": int(has_objects.sum())}
+    details = precision_details | recall_details | alarm_details | sizes
+    return Score(accuracy, overall_map, overall_recall, by_image, details)
+
+
+def _precision(matches: Sequence[Matches], truth: Dataset, resamples: Array) -> tuple[Estimate, _Fields, _Fields]:
+    """Give the mAP, the fields of `Accuracy` that are about AP, and the intervals of the classes."""
+    ranking = Ranking(matches, len(truth.names))
+    precision = ranking.precision(resamples)
+    sample_weights = resamples[:1]
+    holds = np.array([np.bincount(image.objects, minlength=len(truth.names)) > 0 for image in matches])
+    overall = Estimate(mean_precision(precision), effective_count(resamples[0, holds.any(1)]))
+    by_class = {}
+    intervals = {}
+    for label, name in enumerate(truth.names):
+        if truth.counts[name]:
+            holder_weights = resamples[0, holds[:, label]]
+            estimate = Estimate(precision[:, label].mean(1), effective_count(holder_weights))
+            by_class[name] = estimate.value
+            intervals[name] = estimate.interval(0) if len(holder_weights) >= _MIN_HOLDERS else None
+    figures = {
+        "map": overall.value,
+        "map50": defined(mean_precision(precision[:1, :, :1])[0]),
+        "by_class": by_class,
+        "by_size": {size: defined(mean_precision(ranking.precision(sample_weights, size))[0]) for size in OBJECT_SIZES},
+    }
+    return overall, figures, {"by_class_interval": intervals}
+
+
+def _recall(tally: Tally, truth: Dataset, confidence: float) -> tuple[Estimate, _Fields, _Fields]:
+    """Give the recall, the fields of `Accuracy` that are about it, and its intervals by class and by size."""
+    overall = tally.recall(confidence).estimate
+    by_class = {
+        name: tally.recall(confidence, tally.labels == label)
+        for label, name in enumerate(truth.names)
+        if truth.counts[name]
+    }
+    by_size = {name: tally.recall(confidence, tally.sizes == size) for size, name in enumerate(OBJECT_SIZES)}
+    figures = {
+        "recall": overall.value,
+        "recall_by_class": _values(by_class),
+        "found_by_class": {name: recall.found for name, recall in by_class.items()},
+        "objects": {name: by_class[name].objects if name in by_class else 0 for name in truth.names},
+        "recall_by_size": _values(by_size),
+        "found_by_size": {name: recall.found for name, recall in by_size.items()},
+        "objects_by_size": {name: recall.objects for name, recall in by_size.items()},
+    }
+    details = {"recall_by_class_interval": _intervals(by_class), "recall_by_size_interval": _intervals(by_size)}
+    return overall, figures, details
+
+
+def _values(recalls: dict[str, Recall]) -> dict[str, float | None]:
+    return {name: recall.estimate.value for name, recall in recalls.items()}
+
+
+def _intervals(recalls: dict[str, Recall]) -> dict[str, list[float] | None]:
+    return {name: recall.estimate.interval(0) for name, recall in recalls.items()}
+
+
+def _false_alarms(tally: Tally, truth: Dataset, confidence: float) -> tuple[_Fields, _Fields]:
+    """Give the fields of `Accuracy` that are about false alarms, their intervals, and the figures at each confidence.
+
+    An image is one of the user's, so a tile counts as its share of a scene.
+    """
+    shares = np.array([share_of_image(sample) for sample in truth.samples])
+    areas = _ground_areas(truth)
+    per_image = tally.false_alarms(confidence, shares)
+    per_km2 = None if areas is None else tally.false_alarms(confidence, areas)
+    figures = {
+        "false_alarms": per_image.total,
+        "false_alarms_per_image": per_image.rate,
+        "false_alarms_per_km2": per_km2.rate if per_km2 else None,
+    }
+    point_tally = tally.without_resamples()
+    rows = [
+        ConfidenceRow(
+            confidence=level,
+            recall=point_tally.recall(level).estimate.value,
+            false_alarms_per_image=point_tally.false_alarms(level, shares).rate,
+        )
+        for level in sorted({*_CONFIDENCES, confidence})
+    ]
+    details = {
+        "false_alarms_per_image_interval": per_image.interval,
+        "false_alarms_per_km2_interval": per_km2.interval if per_km2 else None,
+        "by_confidence": rows,
+    }
+    return figures, details
+
+
+def _ground_areas(dataset: Dataset) -> Array | None:
+    """Give each image's ground in km², or None unless it is known for all."""
+    areas = []
+    for sample in dataset.samples:
+        area = square_kilometres(sample.image, sample.image.stamp)
+        if area is None:
+            return None
+        areas.append(area)
+    return np.array(areas) if any(areas) else None

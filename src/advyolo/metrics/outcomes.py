@@ -12,8 +12,8 @@ from advyolo.metrics.matching import outside_ignored_regions, touching_groups
 CONFIDENCE = 0.25
 OBJECT_OUTCOMES = ("found", "mislabelled", "displaced", "missed", "invented")
 OUTCOMES = (*OBJECT_OUTCOMES, "empty_images", "false_alarms")
-_MATCH = 0.5
-_NEAR = 0.1
+_MATCH_IOU = 0.5
+_NEAR_IOU = 0.1
 
 
 class ObjectOutcomes(NamedTuple):
@@ -26,36 +26,40 @@ class ObjectOutcomes(NamedTuple):
 
 
 def object_outcomes(found: Boxes, truth: Boxes, confidence: float, oriented: bool = False) -> ObjectOutcomes:
-    """Each object is found, mislabelled (right box, wrong class), displaced (right class, IoU 0.1 to 0.5) or missed.
+    """Decide what became of each object of one image.
 
-    A detection serves one object. One that overlaps no label is invented.
+    It is found, mislabelled (right box, wrong class), displaced (right class, IoU 0.1 to 0.5) or missed. A detection
+    serves one object at most. One that overlaps no label is invented, and one that overlaps but serves none is extra.
     """
     found, truth = outside_ignored_regions(found[found.scores >= confidence], truth)
-    named = np.full(len(found), "invented", object)
-    missed = truth.kinds == OBJECT
-    for rows, members in touching_groups(found, truth, _NEAR):
-        table = overlaps(found[rows], truth[members], oriented)
-        named[rows[table.max(1) >= _NEAR]] = "extra"
-        same = found.labels[rows, None] == truth.labels[members]
-        rules = {
-            "found": same & (table >= _MATCH),
-            "mislabelled": ~same & (table >= _MATCH),
-            "displaced": same & (table >= _NEAR),
+    outcome_of = np.full(len(found), "invented", object)
+    unserved = truth.kinds == OBJECT
+    for rows, columns in touching_groups(found, truth, _NEAR_IOU):
+        iou = overlaps(found[rows], truth[columns], oriented)
+        outcome_of[rows[iou.max(1) >= _NEAR_IOU]] = "extra"
+        same_class = found.labels[rows, None] == truth.labels[columns]
+        pairs_by_outcome = {
+            "found": same_class & (iou >= _MATCH_IOU),
+            "mislabelled": ~same_class & (iou >= _MATCH_IOU),
+            "displaced": same_class & (iou >= _NEAR_IOU),
         }
-        for outcome, fits in rules.items():
-            for row in np.flatnonzero(fits.any(1)):
-                if named[rows[row]] == "extra" and (options := fits[row] & missed[members]).any():
-                    named[rows[row]] = outcome
-                    missed[members[(table[row] * options).argmax()]] = False
-    return ObjectOutcomes(found, named, truth[missed], not len(truth))
+        for outcome, pairs in pairs_by_outcome.items():
+            for row in np.flatnonzero(pairs.any(1)):
+                candidates = pairs[row] & unserved[columns]
+                if outcome_of[rows[row]] == "extra" and candidates.any():
+                    outcome_of[rows[row]] = outcome
+                    closest = np.where(candidates, iou[row], 0).argmax()
+                    unserved[columns[closest]] = False
+    return ObjectOutcomes(found, outcome_of, truth[unserved], is_empty=not len(truth))
 
 
 def check_confidence(confidence: float) -> None:
+    """Refuse an operating confidence that no detector could have."""
     require(0 < confidence < 1, "--confidence should be between 0 and 1")
 
 
 def outcomes(found: Boxes, truth: Boxes, confidence: float, oriented: bool = False) -> Counter[str]:
-    """On an empty image, what is invented is also a false alarm."""
+    """Count the `OUTCOMES` of one image. Here `false_alarms` counts only the detections on an image without labels."""
     result = object_outcomes(found, truth, confidence, oriented)
     counts = Counter(result.outcomes[result.outcomes != "extra"].tolist(), missed=len(result.missed))
     if result.is_empty:

@@ -1,7 +1,10 @@
 """What audits, studies and benchmarks all record, and the tables that they share."""
 
+import math
 from collections.abc import Mapping, Sequence
 from typing import Any
+
+import numpy as np
 
 from advyolo.core.tables import Entry, Number, Table, percent
 from advyolo.metrics.rates import Estimate
@@ -9,11 +12,19 @@ from advyolo.results.record import Record, Shown
 
 FORMAT = 1
 RATE_COLUMNS = ["ATR", "s/image", "PSNR", "SSIM"]
-_MOST_NOTES = 10
+_MAX_NOTES = 10
+_CELL_COLUMNS = ("eps", "steps", "mu", "seed", "reconstruction", "atr", "seconds_per_image", "psnr", "ssim")
+_LONG_COLUMNS = (
+    *("attack", "sources", "target", "white_box", "map", "map50", "asr", "asr_low", "asr_high"),
+    *_CELL_COLUMNS,
+    *("knows", "map_low", "map_high"),
+)
 Interval = list[float] | None
 
 
 class Run(Shown):
+    """What every run records of the software and the hardware that made it."""
+
     format: int
     kind: str
     versions: dict[str, str]
@@ -21,6 +32,8 @@ class Run(Shown):
 
 
 class DatasetRecord(Record):
+    """The images that were scored, and how they were framed."""
+
     name: str
     format: str
     split: str
@@ -35,30 +48,121 @@ class DatasetRecord(Record):
 
 
 class ModelRecord(Record):
+    """A target or a source. `defends` names the target that it is with a defence added."""
+
     sha256: str | None
     parameters: int | None
     imgsz: int
     defends: str | None
     base: str | None = None
+    device: str | None = None  # where it was scored, if not on the run's device
 
 
 class Accuracy(Record):
+    """A target's figures, without intervals.
+
+    Recall and false alarms are at the operating confidence and IoU 0.5. Counts are plain counts on the images that were
+    scored. Shares and rates are weighted, so that on a sample they estimate those of all images.
+    """
+
     map: float | None
     map50: float | None
     by_class: dict[str, float | None]
     by_size: dict[str, float | None]
     outcomes: dict[str, int]
+    objects: Mapping[str, int] = {}
+    objects_by_size: Mapping[str, int] = {}
+    found_by_class: Mapping[str, int] = {}
+    found_by_size: Mapping[str, int] = {}
+    recall: float | None = None
+    recall_by_class: Mapping[str, float | None] = {}
+    recall_by_size: Mapping[str, float | None] = {}
+    false_alarms: int | None = None
+    false_alarms_per_image: float | None = None
+    false_alarms_per_km2: float | None = None
+
+
+class ConfidenceRow(Record):
+    """What a target would give at another operating confidence."""
+
+    confidence: float
+    recall: float | None
+    false_alarms_per_image: float
+
+
+class Draws(Record):
+    """The mAP and the recall on one sample and on each of its resamples, as `Estimate.packed` writes them."""
+
+    map: str
+    recall: str
+    effective_images: float | None
 
 
 class ScoreRecord(Accuracy):
+    """A target's figures with their intervals, on the first `images` of the fixed order that `order` names.
+
+    It is `sampled` if those are not all. With `tiles`, they are tiles of scenes. `smaller_samples` has the draws on
+    each smaller size of sample, by which it is paired with a score on fewer images.
+    """
+
     map_interval: Interval
     resampled_map: str
-    objects: Mapping[str, int] = {}
     by_class_interval: Mapping[str, Interval] = {}
+    recall_interval: Interval = None
+    resampled_recall: str = ""
+    recall_by_class_interval: Mapping[str, Interval] = {}
+    recall_by_size_interval: Mapping[str, Interval] = {}
+    false_alarms_per_image_interval: Interval = None
+    false_alarms_per_km2_interval: Interval = None
+    by_confidence: Sequence[ConfidenceRow] = ()
+    images: int = 0
+    images_with_objects: int = 0
+    effective_images: float | None = None
+    sampled: bool = False
+    tiles: bool = False
+    order: str = ""
+    smaller_samples: Mapping[str, Draws] = {}
 
     @property
     def estimate(self) -> Estimate:
-        return Estimate.unpacked(self.resampled_map)
+        """The mAP, with its resamples."""
+        return self.estimate_on(self.images)
+
+    @property
+    def recall_estimate(self) -> Estimate:
+        """The recall, with its resamples."""
+        return self.recall_estimate_on(self.images)
+
+    def estimate_on(self, images: int) -> Estimate:
+        """Give the mAP on the first so many images: all of its own, or one of the smaller sizes of sample."""
+        draws = self._draws_on(images)
+        return Estimate.unpacked(draws.map, _or_unknown(draws.effective_images))
+
+    def recall_estimate_on(self, images: int) -> Estimate:
+        """Give the recall on the first so many images. Results from before 0.3.0 have it without resamples."""
+        draws = self._draws_on(images)
+        if draws.recall:
+            return Estimate.unpacked(draws.recall, _or_unknown(draws.effective_images))
+        objects = sum(self.outcomes[outcome] for outcome in ("found", "mislabelled", "displaced", "missed"))
+        return Estimate(np.array([self.outcomes["found"] / objects if objects else math.nan]))
+
+    def pairs_with(self, other: "ScoreRecord") -> bool:
+        """Tell whether two scores on one dataset both have draws on the images of the smaller, and so can be paired."""
+        smaller, larger = sorted((self, other), key=lambda score: score.images)
+        if not (smaller.order and larger.order):  # before 0.3.0, every score was on all images
+            return smaller.images == larger.images and not (smaller.sampled or larger.sampled)
+        has_draws = smaller.images == larger.images or str(smaller.images) in larger.smaller_samples
+        return has_draws and smaller.order == larger.order
+
+    def _draws_on(self, images: int) -> Draws:
+        if images == self.images:
+            return Draws(map=self.resampled_map, recall=self.resampled_recall, effective_images=self.effective_images)
+        return self.smaller_samples[str(images)]
+
+
+def _or_unknown(effective_images: float | None) -> float:
+    """Give the effective number of images as an `Estimate` takes it, where infinity means that it is not known."""
+    return math.inf if effective_images is None else effective_images
 
 
 class CellRecord(Record):
@@ -87,6 +191,7 @@ class CellRecord(Record):
     id: str = ""
     supplied: bool = False  # another tool made its images
     custom: bool = False  # it has a part of the user's own
+    largest_change: int | None = None  # of any pixel, in grey levels, as measured on the images that were scored
 
     @property
     def is_ours(self) -> bool:
@@ -94,14 +199,16 @@ class CellRecord(Record):
         return not (self.control or self.supplied)
 
     def rung(self, target: str) -> str:
-        """What its attacker knew of a target."""
+        """Say what its attacker knew of a target."""
         return self.knows.get(target, "weights" if target in self.white_box else "data")
 
     @property
     def method(self) -> str:
-        return self.name + "†" * self.reconstruction
+        """Its name, with a dagger if it is a reconstruction."""
+        return f"{self.name}†" if self.reconstruction else self.name
 
     def rate_cells(self) -> list[Entry]:
+        """Give its row of a table: the ASR of each target, and then the `RATE_COLUMNS`."""
         return [
             *(percent(rate, self.asr_interval[name], name in self.white_box) for name, rate in self.asr.items()),
             percent(self.atr, self.atr_interval),
@@ -112,7 +219,7 @@ class CellRecord(Record):
 
 
 def rate_fields(asr: Mapping[str, Estimate], black_box: Sequence[str]) -> dict[str, Any]:
-    """A `CellRecord`'s ASRs, and their mean over the black-box targets."""
+    """Give a `CellRecord`'s ASRs, and their mean over the black-box targets."""
     atr = Estimate.mean(asr[name] for name in black_box)
     return {
         "atr": atr.value,
@@ -123,19 +230,25 @@ def rate_fields(asr: Mapping[str, Estimate], black_box: Sequence[str]) -> dict[s
 
 
 def reader_notes(skipped: Sequence[str]) -> list[str]:
-    """What a reader skipped or doubted, in a few lines."""
-    more = len(skipped) - _MOST_NOTES
-    rest = [f"... and {more} more; `advyolo data --json` lists them all."] * (more > 0)
-    return [f"Note: {note}" for note in skipped[:_MOST_NOTES]] + rest
+    """Say in a few lines what a reader skipped or doubted."""
+    lines = [f"Note: {note}" for note in skipped[:_MAX_NOTES]]
+    if len(skipped) > _MAX_NOTES:
+        lines.append(f"... and {len(skipped) - _MAX_NOTES} more; `advyolo data --json` lists them all.")
+    return lines
 
 
 def footnote(rows: Sequence[CellRecord]) -> str:
-    notes = ["* White-box: the target is a source, and is left out of ATR."] * any(row.white_box for row in rows)
-    notes += ["† A reconstruction: its paper could not be checked."] * any(row.reconstruction for row in rows)
+    """Explain the marks that a table of these cells has."""
+    notes = []
+    if any(row.white_box for row in rows):
+        notes.append("* White-box: the target is a source, and is left out of ATR.")
+    if any(row.reconstruction for row in rows):
+        notes.append("† A reconstruction: its paper could not be checked.")
     return " ".join(notes)
 
 
 def accuracy_table(scores: Mapping[str, Accuracy], title: str = "Clean accuracy") -> Table:
+    """Tabulate each target's mAP."""
     rows: list[list[Entry]] = [
         [name, Number(score.map, interval=score.get("map_interval")), Number(score.map50)]
         for name, score in scores.items()
@@ -144,16 +257,33 @@ def accuracy_table(scores: Mapping[str, Accuracy], title: str = "Clean accuracy"
 
 
 def long_table(clean: Mapping[str, ScoreRecord], cells: Sequence[CellRecord]) -> Table:
-    """One row for each attack and target."""
-    of_attack = ("eps", "steps", "mu", "seed", "reconstruction", "atr", "seconds_per_image", "psnr", "ssim")
-    header = ["attack", "sources", "target", "white_box", "map", "map50", "asr", "asr_low", "asr_high", *of_attack]
-    rows: list[list[Entry]] = []
-    for name, score in clean.items():
-        unused = [None] * (4 + len(of_attack))
-        rows.append(["clean", "", name, "", score.map, score.map50, *unused, *(score.map_interval or (None, None))])
-    for row in cells:
-        for name, score in row.scores.items():
-            who = row.name, " ".join(row.sources), name, name in row.white_box
-            rates = score.map, score.map50, row.asr[name], *(row.asr_interval[name] or (None, None))
-            rows.append([*who, *rates, *map(row.get, of_attack), row.rung(name), *(score.map_interval or (None, None))])
-    return Table("Results", [*header, "knows", "map_low", "map_high"], rows)
+    """Tabulate everything for a spreadsheet: a row for each target on the clean images, and under each attack."""
+    rows = [
+        {"attack": "clean", "sources": "", "target": name, "white_box": "", **_map_columns(score)}
+        for name, score in clean.items()
+    ]
+    for cell in cells:
+        rows += [_attack_columns(cell, name) for name in cell.scores]
+    return Table("Results", list(_LONG_COLUMNS), [[row.get(column) for column in _LONG_COLUMNS] for row in rows])
+
+
+def _map_columns(score: ScoreRecord) -> dict[str, Entry]:
+    low, high = score.map_interval or (None, None)
+    return {"map": score.map, "map50": score.map50, "map_low": low, "map_high": high}
+
+
+def _attack_columns(cell: CellRecord, target: str) -> dict[str, Entry]:
+    """Give one target's row of the long table under one attack."""
+    low, high = cell.asr_interval[target] or (None, None)
+    return {
+        "attack": cell.name,
+        "sources": " ".join(cell.sources),
+        "target": target,
+        "white_box": target in cell.white_box,
+        "asr": cell.asr[target],
+        "asr_low": low,
+        "asr_high": high,
+        "knows": cell.rung(target),
+        **{column: cell[column] for column in _CELL_COLUMNS},
+        **_map_columns(cell.scores[target]),
+    }
