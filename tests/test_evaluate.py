@@ -1,6 +1,7 @@
-"""`evaluate` says when a figure is too low to be believed."""
+"""`evaluate` gives recall and false alarms, and says when a figure is too low to be believed."""
 
 import json
+import re
 
 import analytic
 import numpy as np
@@ -52,3 +53,27 @@ def test_the_warning_is_in_the_json_of_a_results_file_too(data, tmp_path, cli):
 def test_on_attacked_images_the_attack_is_the_first_suspect(data, tmp_path):
     advyolo.attack(data, analytic.squares(), tmp_path, attack="i-fgsm", eps=12, steps=6)
     assert "were attacked" in advyolo.evaluate(tmp_path, analytic.squares())["squares"].warnings[0]
+
+
+def test_recall_and_false_alarms_are_those_counted_by_hand(tmp_path):
+    _, truth = analytic.scene(0)
+
+    def detect(image):  # of four objects, it is sure of three, and it also sees two that are not there
+        return (
+            np.vstack([truth.xyxy, [[0, 0, 2, 2], [3, 3, 5, 5]]]),
+            [0.9, 0.9, 0.9, 0.3, 0.8, 0.8],
+            [*truth.labels, 0, 1],
+        )
+
+    result = advyolo.evaluate(
+        analytic.dataset(tmp_path, 1), advyolo.Function(detect, analytic.NAMES, "f"), confidence=0.5
+    )
+    assert (result["f"].recall, result["f"].false_alarms_per_image) == (0.75, 2)
+    assert re.search(r"75\.0% +2\.00\s+Recall and false alarms are at confidence 0\.5", repr(result))
+
+
+def test_detectors_of_two_sizes_both_get_their_detections_written(data, tmp_path):
+    smaller = advyolo.from_module(analytic.Squares(), analytic.NAMES, "smaller", analytic.SIDE // 2, analytic.CELL)
+    together = advyolo.evaluate(data, [analytic.squares(), smaller], detections=tmp_path / "found")
+    assert together["smaller"] == advyolo.evaluate(data, smaller)["smaller"]
+    assert {path.parent.name for path in tmp_path.glob("found/*/clean.json")} == {"squares", "smaller"}

@@ -1,6 +1,6 @@
 """`advyolo evaluate`."""
 
-from dataclasses import replace
+from collections import defaultdict
 from pathlib import Path
 
 from advyolo.commands.calling import command
@@ -46,24 +46,28 @@ def evaluate(settings: EvaluateSettings) -> Evaluation:
     for file in files:
         scores[file.stem] = score(read_results(file, dataset, setup.origin), dataset, settings.confidence)
     scores |= _score_detectors(setup, settings)
-    return Evaluation(**{name: _target_accuracy(scores[name], dataset) for name in names})
+    return Evaluation(**{name: _target_accuracy(scores[name], dataset, settings.confidence) for name in names})
 
 
 def _score_detectors(setup: Setup, settings: EvaluateSettings) -> dict[str, Score]:
-    """Run each detector at its own input size, and write its detections if they were asked for."""
+    """Run each detector on images framed for it alone, and write its detections if they were asked for."""
+    by_framing = defaultdict(list)  # detectors that share a framing run together, so each image is decoded once
+    for target in setup.targets:
+        by_framing[setup.for_target(target).framing].append(target)
     scores: dict[str, Score] = {}
-    sizes = {model: model.load(setup.workers.device).imgsz for model in setup.targets}
-    for size in set(sizes.values()):
-        alike = replace(setup, targets=[model for model in sizes if sizes[model] == size])
-        with Experiment.open(alike, None, {}, confidence=settings.confidence, resamples=0) as experiment:
-            scores |= experiment.clean(alike.targets)
-            if settings.detections:
-                exports.write_detections(experiment, [(CLEAN, alike.targets)], Path(settings.detections))
+    to_export = []
+    with Experiment.open(setup, None, {}, confidence=settings.confidence, resamples=0) as experiment:
+        for targets in by_framing.values():
+            framed = experiment.for_target(targets[0])
+            scores |= framed.clean(targets)
+            to_export += [(framed, CLEAN, target) for target in targets]
+        if settings.detections:
+            exports.write_detections(to_export, Path(settings.detections))
     return scores
 
 
-def _target_accuracy(scored: Score, dataset: Dataset) -> TargetAccuracy:
-    """Add to a target's accuracy what the reader skipped, and a warning if its mAP is near zero."""
+def _target_accuracy(scored: Score, dataset: Dataset, confidence: float) -> TargetAccuracy:
+    """Add to a target's accuracy the confidence, what the reader skipped, and a warning if its mAP is near zero."""
     folder = dataset.path if dataset.path.is_dir() else dataset.path.parent
     warnings = near_zero_warnings(scored.accuracy, attacked=(folder / PROVENANCE).is_file())
-    return TargetAccuracy(**scored.accuracy, skipped=list(dataset.skipped), warnings=warnings)
+    return TargetAccuracy(**scored.accuracy, confidence=confidence, skipped=list(dataset.skipped), warnings=warnings)

@@ -1,29 +1,13 @@
-"""The keyword arguments that say how a dataset is read."""
+"""From the options that say how a dataset is read to its reader."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import fields
-from typing import Any, TypedDict
+from typing import Any
 
-from advyolo.core.classes import ClassMap, ClassMapLike
+from advyolo.core.classes import ClassMap
 from advyolo.core.files import PathLike
 from advyolo.datasets.choices import Choices
 from advyolo.datasets.reading import DatasetReader
-
-
-class DataOptions(TypedDict, total=False):
-    split: str | None
-    limit: int | None
-    format: str | None
-    images: PathLike | None
-    bands: Sequence[int] | None
-    class_map: ClassMapLike
-    labels: PathLike | None
-    label_size: str | None
-    missing_labels: str | None
-    voc_origin: int | None
-    coordinates: str | None
-    class_property: str | None
-    levels: str | Sequence[float] | None
 
 
 def dataset_reader(data: PathLike, options: Mapping[str, Any]) -> DatasetReader:

@@ -2,15 +2,20 @@
 
 from collections.abc import Mapping
 
-from advyolo.results.measures import Accuracy, accuracy_table
+from advyolo.core.tables import Entry, Number, Table, percent
+from advyolo.results.measures import Accuracy
 from advyolo.results.record import Lines, Shown
 
 NEAR_ZERO_MAP = 0.05
 
 
 class TargetAccuracy(Accuracy):
-    """One target's accuracy, with what the dataset's reader `skipped` and the `warnings` about this figure."""
+    """One target's accuracy, with what the dataset's reader `skipped` and the `warnings` about this figure.
 
+    `confidence` is the operating confidence, at which its recall and its false alarms were counted.
+    """
+
+    confidence: float
     skipped: list[str]
     warnings: list[str]
 
@@ -20,10 +25,20 @@ class Evaluation(Shown):
 
     def lines(self) -> Lines:
         """Give the table of accuracy, and then each target's warnings."""
-        yield accuracy_table(self, "Accuracy")
+        yield self._table()
         for name, accuracy in self.items():
             for warning in accuracy.warnings:
                 yield f"\nWarning for {name}: {warning}"
+
+    def _table(self) -> Table:
+        """Tabulate each target's mAP, recall and false alarms."""
+        rows: list[list[Entry]] = []
+        for name, accuracy in self.items():
+            false_alarms = Number(accuracy.false_alarms_per_image, ".2f")
+            rows.append([name, Number(accuracy.map), Number(accuracy.map50), percent(accuracy.recall), false_alarms])
+        confidence = next(iter(self.values())).confidence  # all targets share it
+        note = f"Recall and false alarms are at confidence {confidence:g} and IoU 0.5."
+        return Table("Accuracy", ["target", "mAP", "mAP50", "recall", "false alarms an image"], rows, note)
 
 
 def near_zero_warnings(accuracy: Accuracy, attacked: bool) -> list[str]:

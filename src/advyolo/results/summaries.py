@@ -26,6 +26,7 @@ class Provenance(Shown):
     broken_gradients: list[str]
     scaling: dict[str, Any]
     skipped: list[str]
+    largest_change: int | None = None
 
     def lines(self) -> Lines:
         """Say what was written, and what is doubtful about it."""

@@ -4,7 +4,7 @@ from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from itertools import product
 from pathlib import Path
-from typing import Any, TypeVar, cast
+from typing import Any, TypeVar
 
 from advyolo.attacks.parts import Attack
 from advyolo.attacks.presets import preset
@@ -13,9 +13,10 @@ from advyolo.core.errors import InputError, require, unknown
 from advyolo.core.files import PathLike, beside, existing
 from advyolo.core.parsing import located, lower_keys, number, read_yaml, whole
 from advyolo.datasets import download
-from advyolo.datasets.keywords import DataOptions, dataset_reader
+from advyolo.datasets.keywords import dataset_reader
 from advyolo.datasets.reading import DatasetReader
 from advyolo.networks import building
+from advyolo.settings.groups import ReadingSettings
 from advyolo.training.trainer import Budget, Recipe
 
 T = TypeVar("T")
@@ -113,7 +114,7 @@ def _dataset(path: Path, name: str, value: Any) -> tuple[DatasetReader, str | No
         {"data": value} if isinstance(value, str) else value,
         f"dataset {name}",
         ("data",),
-        DataOptions.__annotations__.keys() - {"limit"},
+        {field.name for field in ReadingSettings.fields()} - {"limit"},
     )
     data = given["data"] if download.is_wanted(given["data"], path.parent) else _beside(path, given["data"])
     images = _optional(given, "images", lambda folder: _beside(path, folder))
@@ -121,7 +122,7 @@ def _dataset(path: Path, name: str, value: Any) -> tuple[DatasetReader, str | No
     if not isinstance(renames, dict):  # OLD=NEW, or files that lie beside the spec
         renames = [item if "=" in item else _beside(path, item) for item in _as_list(renames or [])]
     reading = given | {"images": images, "bands": _each(given, "bands", whole), "class_map": renames}
-    return dataset_reader(data, cast(DataOptions, reading)), given.get("split")
+    return dataset_reader(data, reading), given.get("split")
 
 
 def _study(title: str, value: Any, model: Callable[[str], str], seeds: list[int]) -> Study:
