@@ -18,7 +18,7 @@ from torch.nn.functional import conv2d
 
 import advyolo
 from advyolo.attacks import filters, pairs, views, warps
-from advyolo.attacks.auto import ByLineage, Fade, FlipAndShift, LumaChromaBlur
+from advyolo.attacks.auto import BlurAndRoot, Fade, FlipAndShift
 from advyolo.attacks.loop import batch_shape, perturb
 from advyolo.attacks.parts import Batch, Probe
 from advyolo.attacks.presets import PAPER, preset, preset_names
@@ -228,18 +228,12 @@ def test_a_source_from_scratch_sees_half_to_all_of_the_change_and_a_pretrained_o
     assert (fade(replace(later, pretrained=True)).images == 104).all()
 
 
-def test_auto_takes_its_parts_by_the_sources_lineage():
-    part, batch = ByLineage(lambda *_: "scratch", lambda *_: "pretrained"), batch_of(torch.zeros(1, 3, 8, 8), [])
-    for view, expected in (batch, "scratch"), (replace(batch, pretrained=True), "pretrained"):
-        assert part(view.images, view) == part(Probe(None, view, None, (), ())) == expected
-
-
-def test_softening_blurs_brightness_and_colour_apart():
+def test_auto_blurs_brightness_and_colour_apart():
     gradient = torch.randn(2, 3, 20, 24, generator=torch.Generator().manual_seed(0))
     grey = gradient.mean(1, keepdim=True).numpy()
-    colour = gaussian_filter(gradient.numpy() - grey, 1.5, radius=3, mode="constant", axes=(2, 3))
-    expected = 0.5 * colour + gaussian_filter(grey, 0.8, radius=2, mode="constant", axes=(2, 3))
-    found = LumaChromaBlur(0.8, 1.5, 0.5)(gradient, batch_of(gradient, [Boxes.of()] * 2))
+    colour = gaussian_filter(gradient.numpy() - grey, 1.6, radius=3, mode="constant", axes=(2, 3))
+    expected = 1.4 * colour + gaussian_filter(grey, 0.5, radius=2, mode="constant", axes=(2, 3))
+    found = BlurAndRoot()(gradient, batch_of(gradient, [Boxes.of()] * 2))
     np.testing.assert_allclose(found * found.abs(), expected, atol=1e-5)
 
 

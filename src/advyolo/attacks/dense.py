@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import binary_cross_entropy_with_logits
 
-from advyolo.attacks.pairs import Padded, best_of
+from advyolo.attacks.pairs import Assignment, Padded
 from advyolo.attacks.parts import Probe
 from advyolo.core.overlap import ciou_of
 
@@ -24,30 +24,31 @@ class DenseBoxes:
     label_iou: float = 0.5
 
     def __call__(self, probe: Probe) -> Tensor:
+        """Return the loss, summed over the images."""
         boxes, logits = probe.output.candidates
-        objects = Padded.of(probe.objects, boxes)
-        ciou, overlap, nearest = summed_ciou(boxes, objects)
-        labels = torch.zeros_like(logits).scatter_(
-            2, objects.at(nearest)[1], (overlap > self.label_iou).float()[..., None]
-        )
-        wrong = binary_cross_entropy_with_logits(logits, labels, reduction="sum")
-        return self.class_weight * wrong + self.box_weight * (len(boxes) - ciou)
+        ciou, assigned = summed_ciou(boxes, Padded.of(probe.objects, boxes))
+        is_labelled = assigned.iou > self.label_iou
+        one_hot = torch.zeros_like(logits).scatter_(2, assigned.labels, is_labelled.float()[..., None])
+        class_loss = binary_cross_entropy_with_logits(logits, one_hot, reduction="sum")
+        return self.class_weight * class_loss + self.box_weight * (len(boxes) - ciou)
 
 
-def summed_ciou(boxes: Tensor, objects: Padded) -> tuple[Tensor, Tensor, Tensor]:
-    """The CIoU summed over all pairs, and each box's highest IoU with the index of that object.
+def summed_ciou(boxes: Tensor, objects: Padded) -> tuple[Tensor, Assignment]:
+    """Return the CIoU summed over all pairs of a candidate and an object, and which object each overlaps most.
 
     Each slice of pairs is differentiated at once and then freed, so memory does not grow with the objects.
     """
-    values = []
+    sums = []
     gradients = []
     best = []
     for part in objects.slices(boxes):
         with torch.enable_grad():
             ciou, iou = ciou_of(part.requires_grad_(), objects.columns)
-            summed = (ciou.sum(2) * objects.real).sum()
-            gradients.append(torch.autograd.grad(summed, part)[0][:, :, 0].permute(1, 2, 0))
-        values.append(summed.detach())  # a kept graph's many small nodes would fragment the heap
+            part_sum = (ciou.sum(2) * objects.real).sum()
+            (gradient,) = torch.autograd.grad(part_sum, part)
+        gradients.append(gradient[:, :, 0].permute(1, 2, 0))
+        sums.append(part_sum.detach())  # a kept graph's many small nodes would fragment the heap
         best.append(iou.detach().max(1))
-    value = torch.stack(values).sum() + ((boxes - boxes.detach()) * torch.cat(gradients, 1)).sum()
-    return value, *best_of(best)
+    # This term is zero, but has the gradient that was found above.
+    gradient_carrier = ((boxes - boxes.detach()) * torch.cat(gradients, 1)).sum()
+    return torch.stack(sums).sum() + gradient_carrier, Assignment.joined(objects, best)

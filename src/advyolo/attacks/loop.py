@@ -1,8 +1,7 @@
-"""The one loop that runs every attack."""
+"""The one loop that runs every attack. It alone enforces ε, whatever an attack's parts return or overwrite."""
 
 import functools
 import itertools
-import math
 import zlib
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -10,36 +9,28 @@ from dataclasses import dataclass, replace
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn.functional import interpolate
 
-from advyolo.attacks.judging import Left, judge
-from advyolo.attacks.parts import Attack, Batch, Probe, View
-from advyolo.attacks.views import rescaled
+from advyolo.attacks.budget import Budget, is_grey
+from advyolo.attacks.gradients import LinkedSource, SourceOnBatch
+from advyolo.attacks.parts import Attack, Batch
+from advyolo.attacks.rounds import WorstImages
 from advyolo.core.boxes import Array, Boxes, Size
-from advyolo.core.classes import ClassLink
-from advyolo.core.errors import require
+from advyolo.core.errors import InputError, first_line, require
 from advyolo.core.pixels import canvas, letterboxed, margins, size_of
 from advyolo.core.runtime import stop_if_abandoned
-from advyolo.detectors.base import Merged, Output, Source, as_batch
+from advyolo.detectors.base import as_batch
 
-_ROUND = 10  # passes, of which two judge it
-
-
-@dataclass(frozen=True)
-class LinkedSource:
-    """A source, and its classes against the data's. If `pretrained`, it began from weights that a target may share."""
-
-    source: Source
-    link: ClassLink
-    pretrained: bool = False
-
-    def __call__(self, images: Tensor) -> Output:
-        return Merged(self.source(images), self.link) if self.link.merged else self.source(images)
+_PASSES_PER_ROUND = 10
+_EACH_IMAGE = (1, 2, 3)  # the dimensions of one image in a batch
 
 
 @dataclass(frozen=True)
 class Perturbed:
-    """`gradients_work` is false if any gradient was not finite, or if all were zero."""
+    """An attacked image.
+
+    `gradients_work` is false if all its gradients were zero, if one was not finite, or if a part of the attack gave
+    values that are not numbers.
+    """
 
     pixels: Array
     gradients_work: bool
@@ -53,38 +44,32 @@ def perturb(
     seed: int = 0,
     masks: Sequence[Array | None] | None = None,
     zoom: bool = True,
+    grey: bool | None = None,
 ) -> list[Perturbed]:
     """Attack 8-bit images that share a `batch_shape`. Pixels change only where `masks` allow.
 
-    With `zoom`, each source sees the images at its own input size.
+    With `zoom`, each source sees the images at its own input size. Grey images stay grey. For tiles, `grey` says
+    whether their scene is; by default each image is looked at.
     """
     require(members or attack.is_control, f"{attack.name} needs a source")
-    sizes = [size_of(pixels) for pixels in images]
-    (padded,) = {batch_shape(members, size, zoom) for size in sizes}
-    device = members[0].source.device if members else torch.device("cpu")
-    clean = as_batch([letterboxed(pixels, size, padded) for pixels, size in zip(images, sizes, strict=True)], device)
-    rngs = [np.random.default_rng([seed, zlib.crc32(np.ascontiguousarray(pixels).data)]) for pixels in images]
-    room = np.zeros((len(images), 1, padded[1], padded[0]), np.float32)
-    places = []
-    placed = []
-    for index, size in enumerate(sizes):
-        left, _, top, _ = margins(size, padded)
-        places.append(np.s_[top : top + size[1], left : left + size[0]])
-        mask = masks[index] if masks else None
-        room[index, 0][places[-1]] = attack.eps if mask is None else mask * np.float32(attack.eps)
-        truth = objects[index].objects
-        if members and not len(truth):
-            truth = _pseudo_objects(attack.pseudo_objects, size, members[0].link.from_data, rngs[index])
-        placed.append(truth.shifted(left, top))
-    pretrained = any(member.pretrained for member in members)
-    batch = Batch(clean, placed, rngs, np.random.default_rng(seed), {}, attack.eps, 0, attack.steps, pretrained)
-    run = _worst_of_rounds if attack.alternatives and attack.steps >= 2 * _ROUND else run_steps
-    attacked, healthy = run(attack, members, batch, torch.from_numpy(room).to(device), zoom)
-    pixels = attacked.round().byte().permute(0, 2, 3, 1).cpu().numpy()
-    return [
-        Perturbed(pixels[i][place], works)
-        for i, (place, works) in enumerate(zip(places, healthy.tolist(), strict=True))
-    ]
+    members = [member.with_enough_draws(images[0]) for member in members]
+    (padded,) = {batch_shape(members, size_of(pixels), zoom) for pixels in images}
+    clean = _padded_batch(attack, members, images, objects, padded, seed)
+    clean = replace(clean, grey=[is_grey(pixels) if grey is None else grey for pixels in images])
+
+    places = [_place(size_of(pixels), padded) for pixels in images]
+    may_change = np.zeros((len(images), 1, padded[1], padded[0]), bool)
+    for row, place in enumerate(places):
+        mask = masks[row] if masks else None
+        may_change[row, 0][place] = True if mask is None else mask
+    room = torch.from_numpy(may_change * np.float32(attack.eps)).to(clean.images.device)
+
+    if attack.alternatives and attack.steps >= 2 * _PASSES_PER_ROUND:
+        attacked, healthy = _run_rounds(attack, members, clean, room, zoom)
+    else:
+        attacked, healthy = run_steps(attack, members, clean, room, zoom, rounded=True)
+    pixels = attacked.byte().permute(0, 2, 3, 1).cpu().numpy()
+    return [Perturbed(pixels[row][places[row]], works) for row, works in enumerate(healthy.tolist())]
 
 
 def run_steps(
@@ -94,115 +79,146 @@ def run_steps(
     room: Tensor | float,
     zoom: bool = False,
     start: Tensor | None = None,
+    rounded: bool = False,
 ) -> tuple[Tensor, Tensor]:
-    """The attacked images, each pixel within `room` of the clean one, and whether each image's gradients worked."""
-    lowest = (clean.images - room).clamp_(min=0)
-    highest = (clean.images + room).clamp_(max=255)
+    """Take the attack's steps, from the images `start` or else from its own starting point.
+
+    Return the attacked images, with each value within `room` of the clean one, and whether each image's gradients
+    worked. If `rounded`, the images are in whole grey levels. Nothing is read back from the device.
+    """
+    budget = Budget(clean, room)
     if start is None:
-        start = clean.images + attack.start(clean) if attack.start else clean.images
-    x = start.clamp(lowest, highest)
-    travelled = torch.full((len(x),), float(attack.is_control), device=x.device)
-    weights = attack.weights or (1.0,) * len(members)
-    require(len(weights) == len(members), f"{attack.name} has {len(weights)} weights for {len(members)} sources")
-    climbers = [(_Climber(attack, m, clean, zoom), weight) for m, weight in zip(members, weights, strict=True)]
-    rounds = [[climber] for climber in climbers] if attack.sources == "cascade" else [climbers]
-    for step in range(0 if attack.is_control else attack.steps):
-        stop_if_abandoned()
-        for together in rounds:
-            batch = replace(clean, images=x, step=step, steps=attack.steps)
-            gradient = functools.reduce(Tensor.add, (climber.gradient(batch, share) for climber, share in together))
-            travelled += gradient.abs().amax((1, 2, 3))
+        start = _starting_point(attack, clean)
+    healthy = _has_no_nan(start)
+    images = budget.project(start)
+
+    if attack.objective is not None and attack.step is not None:
+        groups = _source_groups(attack, members, clean, zoom)
+        steepest = torch.zeros(len(images), device=images.device)
+        for step, group in itertools.product(range(attack.steps), groups):
+            stop_if_abandoned()
+            batch = replace(clean, images=images, step=step, steps=attack.steps)
+            gradients = (source.gradient(attack.objective, batch, attack.views, weight) for source, weight in group)
+            gradient = budget.tied(functools.reduce(Tensor.add, gradients))
+            steepest += gradient.abs().amax(_EACH_IMAGE)
             gradient = gradient.nan_to_num(0, 0, 0)
             for apply in attack.filters:
-                gradient = apply(gradient, batch)
-            assert attack.step is not None
-            x = x.add_(attack.step(gradient, batch)).clamp_(lowest, highest)
-    return x, travelled.isfinite() & (travelled > 0)
-
-
-def _worst_of_rounds(
-    attack: Attack, members: Sequence[LinkedSource], clean: Batch, room: Tensor, zoom: bool
-) -> tuple[Tensor, Tensor]:
-    """Each round goes on from the worst images so far, with the next objective, on those that are not yet lost.
-
-    Objects fall to different objectives, so a round's gains are also tried alone, around the objects that it hurt.
-    """
-    first, *others = map(len, np.array_split(range(attack.steps), attack.steps // _ROUND))
-    worst, healthy = run_steps(replace(attack, steps=first - 1), members, clean, room, zoom)
-    left = _judged(attack, members, clean.showing(worst.round_()), zoom)
-    for passes, (objective, step) in zip(others, itertools.cycle(attack.alternatives)):
-        if not (alive := (~left.lost).nonzero()[:, 0].tolist()):
-            break
-        some = clean.only(alive)
-        turn = replace(attack, objective=objective, step=step, steps=passes - 2)
-        whole = run_steps(turn, members, some, room[alive], zoom, worst[alive])[0].round_()
-        whole_left = _judged(attack, members, some.showing(whole), zoom)
-        gains = torch.where(whole_left.around < left.around[alive], whole, worst[alive])
-        for images, found in (whole, whole_left), (gains, _judged(attack, members, some.showing(gains), zoom)):
-            better = found.total < left.total[alive]
-            for kept, new in zip((worst, *left), (images, *found), strict=True):
-                kept[torch.tensor(alive, device=better.device)[better]] = new[better]
-    return worst, healthy
-
-
-@torch.no_grad()
-def _judged(attack: Attack, members: Sequence[LinkedSource], batch: Batch, zoom: bool) -> Left:
-    totals, arounds, lost = zip(*(judge(_Climber(attack, m, batch, zoom).probe(batch)) for m in members), strict=True)
-    around = torch.stack([interpolate(each, batch.images.shape[2:]) for each in arounds])
-    return Left(torch.stack(totals).sum(0), around.sum(0), torch.stack(lost).all(0))
+                gradient = _checked(apply(gradient, batch), clean.images, "a filter")
+            change = _checked(attack.step(gradient, batch), clean.images, "the step rule")
+            proposed = _checked(images, clean.images, "a part that overwrote the images") + change
+            healthy &= _has_no_nan(gradient) & _has_no_nan(proposed)
+            images = budget.project(proposed)
+        healthy &= steepest.isfinite() & (steepest > 0)
+    return budget.rounded(images) if rounded else images, healthy
 
 
 def batch_shape(members: Sequence[LinkedSource], size: Size, zoom: bool = True) -> Size:
-    """Images that every source would pad to the same size can share a batch."""
-    if not members or (zoom and any(member.source.imgsz != max(size) for member in members)):
+    """Return the size to which an image is padded for an attack. Images with the same result can share a batch.
+
+    An image is padded only where that changes nothing: where every source would see it unscaled, and pad it so itself.
+    """
+    is_scaled = zoom and any(member.source.imgsz != max(size) for member in members)
+    if not members or is_scaled:
         return size
     shapes = {canvas(size, member.source.stride) for member in members}
-    return (
-        shapes.pop() if len(shapes) == 1 and canvas((max(size), 1), members[0].source.stride)[0] == max(size) else size
+    keeps_long_side = max(size) % members[0].source.stride == 0
+    return shapes.pop() if len(shapes) == 1 and keeps_long_side else size
+
+
+def _run_rounds(
+    attack: Attack, members: list[LinkedSource], clean: Batch, room: Tensor, zoom: bool
+) -> tuple[Tensor, Tensor]:
+    """Spend the steps in rounds, each with the next objective, from the worst images so far that are not yet lost.
+
+    Judging counts against the steps: one pass for the first round, and two for each later one.
+    """
+    rounds = np.array_split(range(attack.steps), attack.steps // _PASSES_PER_ROUND)
+    first_passes, *later_passes = map(len, rounds)
+    attacked, healthy = run_steps(replace(attack, steps=first_passes - 1), members, clean, room, zoom, rounded=True)
+    worst = WorstImages(members, clean.showing(attacked), zoom)
+    for passes, (objective, step) in zip(later_passes, itertools.cycle(attack.alternatives)):
+        rows = worst.rows_not_lost()
+        if not rows:
+            break
+        batch = clean.only(rows)
+        this_round = replace(attack, objective=objective, step=step, steps=passes - 2)
+        attacked, _ = run_steps(this_round, members, batch, room[rows], zoom, worst.images[rows], rounded=True)
+        worst.offer(rows, batch.showing(attacked))
+    return worst.images, healthy
+
+
+def _source_groups(
+    attack: Attack, members: Sequence[LinkedSource], clean: Batch, zoom: bool
+) -> list[list[tuple[SourceOnBatch, float]]]:
+    """Return the sources with their weights, in groups that each take one step: one of all, or one each in a cascade."""
+    weights = attack.weights or (1.0,) * len(members)
+    require(len(weights) == len(members), f"{attack.name} has {len(weights)} weights for {len(members)} sources")
+    weighted = [(SourceOnBatch(member, clean, zoom), weight) for member, weight in zip(members, weights, strict=True)]
+    if attack.sources == "cascade":
+        return [[pair] for pair in weighted]
+    return [weighted]
+
+
+def _starting_point(attack: Attack, clean: Batch) -> Tensor:
+    """Return the images before the first step. The start is shown a copy, which it may overwrite."""
+    if attack.start is None:
+        return clean.images
+    change = attack.start(clean.showing(clean.images.clone()))
+    return clean.images + _checked(change, clean.images, "the start")
+
+
+def _checked(result: object, like: Tensor, part: str) -> Tensor:
+    """Return what a part of an attack gave, broadcast to the shape and type of the images, or else refuse it."""
+    try:
+        return torch.as_tensor(result, dtype=like.dtype, device=like.device).detach().expand_as(like)
+    except (TypeError, ValueError, RuntimeError) as error:
+        wanted = f"a tensor of the images' shape, {list(like.shape)}"
+        raise InputError(f"{part} should give {wanted} ({first_line(error)})") from error
+
+
+def _has_no_nan(images: Tensor) -> Tensor:
+    return ~images.amax(_EACH_IMAGE).isnan()
+
+
+def _padded_batch(
+    attack: Attack,
+    members: Sequence[LinkedSource],
+    images: Sequence[Array],
+    objects: Sequence[Boxes],
+    padded: Size,
+    seed: int,
+) -> Batch:
+    """Centre the images and their objects on canvases of one size. An image without objects gets random ones."""
+    rngs = [np.random.default_rng([seed, zlib.crc32(np.ascontiguousarray(pixels).data)]) for pixels in images]
+    placed = []
+    for pixels, boxes, rng in zip(images, objects, rngs, strict=True):
+        truth = boxes.objects
+        if members and not len(truth):
+            truth = _pseudo_objects(attack.pseudo_objects, size_of(pixels), members[0].link.from_data, rng)
+        left, _, top, _ = margins(size_of(pixels), padded)
+        placed.append(truth.shifted(left, top))
+    device = members[0].source.device if members else torch.device("cpu")
+    return Batch(
+        images=as_batch([letterboxed(pixels, size_of(pixels), padded) for pixels in images], device),
+        objects=placed,
+        rngs=rngs,
+        shared=np.random.default_rng(seed),
+        memory={},
+        eps=attack.eps,
+        steps=attack.steps,
+        pretrained=any(member.pretrained for member in members),
     )
 
 
-class _Climber:
-    """One source's gradients on one batch."""
-
-    def __init__(self, attack: Attack, member: LinkedSource, clean: Batch, zoom: bool) -> None:
-        self._attack = attack
-        self._member = member
-        self._clean = clean
-        self._objects = [objects.relabelled(member.link.from_data) for objects in clean.objects]
-        self._scale = member.source.imgsz / max(clean.images.shape[2:]) if zoom and not member.source.resizes else 1
-        self._counted = np.setdiff1d(member.link.from_data, [-1])
-        self._clean_output: Output | None = None
-
-    def gradient(self, batch: Batch, weight: float) -> Tensor:
-        attack = self._attack
-        assert attack.objective is not None
-        gradients = []
-        for chain in attack.views:
-            with torch.enable_grad():
-                x = batch.images.detach().requires_grad_()
-                loss = attack.objective(self.probe(batch.showing(x), chain)) * (weight / len(attack.views))
-                gradients.append(torch.autograd.grad(loss, x)[0] if loss.requires_grad else torch.zeros_like(x))
-        return functools.reduce(Tensor.add, gradients)
-
-    def probe(self, batch: Batch, chain: Sequence[View] = ()) -> Probe:
-        view = self._seen(batch)
-        for transform in chain:
-            view = transform(view)
-        return Probe(self._member, view, self._on_clean, self._member.link.names, self._counted)
-
-    def _seen(self, batch: Batch) -> Batch:
-        view = batch.showing(self._member.source.preprocess(batch.images), self._objects)
-        return view if math.isclose(self._scale, 1) else rescaled(view, self._scale, self._scale)
-
-    def _on_clean(self) -> Output:
-        if self._clean_output is None:
-            self._clean_output = self._member(self._seen(self._clean).images)
-        return self._clean_output
+def _place(size: Size, padded: Size) -> tuple[slice, slice]:
+    """Return the rows and columns that an image takes up in the middle of its canvas."""
+    left, _, top, _ = margins(size, padded)
+    return slice(top, top + size[1]), slice(left, left + size[0])
 
 
-def _pseudo_objects(count: int, size: Size, classes: Array, rng: np.random.Generator) -> Boxes:
-    """Random boxes, with sides from 5% to 25% of the image's long side."""
+def _pseudo_objects(count: int, size: Size, source_labels: Array, rng: np.random.Generator) -> Boxes:
+    """Draw random boxes, with sides from 5% to 25% of the image's long side, of classes that the source has."""
     sides = np.minimum(rng.uniform(0.05, 0.25, (count, 2)) * max(size), size)
     corners = rng.random((count, 2)) * (size - sides)
-    return Boxes.of(np.concatenate([corners, corners + sides], 1), rng.choice(np.flatnonzero(classes >= 0), count))
+    labels = rng.choice(np.flatnonzero(source_labels >= 0), count)
+    return Boxes.of(np.concatenate([corners, corners + sides], 1), labels)

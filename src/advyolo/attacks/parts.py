@@ -19,6 +19,7 @@ class Batch:
 
     `shared` draws the same numbers for every image of a run; use it for whatever decides a tensor's shape.
     `memory` lasts for all steps on these images. `pretrained` says that a source began from public weights.
+    `grey` says for each image whether it must stay grey; if it is empty, none must.
     """
 
     images: Tensor
@@ -30,15 +31,22 @@ class Batch:
     step: int = 0
     steps: int = 1
     pretrained: bool = False
+    grey: Sequence[bool] = ()
 
     def showing(self, images: Tensor, objects: Sequence[Boxes] | None = None) -> "Batch":
+        """Return this batch with other images, and with other objects if the geometry has changed."""
         return replace(self, images=images, objects=self.objects if objects is None else objects)
 
     def only(self, rows: list[int]) -> "Batch":
-        """Some of the images, with nothing remembered."""
-        objects = [self.objects[row] for row in rows]
-        rngs = [self.rngs[row] for row in rows]
-        return replace(self, images=self.images[rows], objects=objects, rngs=rngs, memory={})
+        """Return a batch of the images in these rows, with an empty memory."""
+        return replace(
+            self,
+            images=self.images[rows],
+            objects=[self.objects[row] for row in rows],
+            rngs=[self.rngs[row] for row in rows],
+            memory={},
+            grey=[self.grey[row] for row in rows] if self.grey else (),
+        )
 
 
 @dataclass(frozen=True)
@@ -49,14 +57,16 @@ class Probe:
     view: Batch
     clean: Callable[[], Output]  # the pass over the clean images, without views; computed once
     names: Sequence[str]  # the source's classes, which the objects' labels index
-    counted: Array  # those of them that the data has
+    counted: Array  # the indices of those classes that the data has
 
     @unlocked_property
     def output(self) -> Output:
+        """The source's pass over the view, which is run when first asked for."""
         return self.source(self.view.images)
 
     @property
     def objects(self) -> Sequence[Boxes]:
+        """Each image's objects, where they lie in the view."""
         return self.view.objects
 
 
@@ -64,7 +74,7 @@ Objective = Callable[[Probe], Tensor]  # a sum over the images, which the attack
 View = Callable[[Batch], Batch]
 Filter = Callable[[Tensor, Batch], Tensor]
 StepRule = Callable[[Tensor, Batch], Tensor]  # from the filtered gradient to a change in grey levels
-Start = Callable[[Batch], Tensor]
+Start = Callable[[Batch], Tensor]  # the change in grey levels before the first step
 
 
 @dataclass(frozen=True)
@@ -93,19 +103,30 @@ class Attack:
     alternatives: tuple[tuple[Objective, StepRule], ...] = ()
 
     def __post_init__(self) -> None:
-        whole = 0 <= self.eps <= 255 and float(self.eps).is_integer()
-        require(whole, f"eps is a whole number of grey levels from 0 to 255 (8 means 8/255), not {self.eps}")
-        require(self.steps >= (0 if self.is_control else 1), f"steps must be at least 1, not {self.steps}")
+        is_whole = 0 <= self.eps <= 255 and float(self.eps).is_integer()
+        require(is_whole, f"eps is a whole number of grey levels from 0 to 255 (8 means 8/255), not {self.eps}")
+        min_steps = 0 if self.is_control else 1
+        require(self.steps >= min_steps, f"steps must be at least 1, not {self.steps}")
+        require(self.is_control or self.step is not None, f"{self.name} has an objective, and so needs a step rule")
         object.__setattr__(self, "eps", int(self.eps))
+
+    def __hash__(self) -> int:
+        # The parts are left out, since a user's own need not be hashable. Equality still compares them.
+        return hash((self.name, self.eps, self.steps, self.version))
 
     @property
     def mu(self) -> float | None:
         """The decay of its momentum, if it has any."""
-        return next((getattr(part, "mu", None) for part in self.filters if hasattr(part, "mu")), None)
+        for part in self.filters:
+            if hasattr(part, "mu"):
+                return part.mu
+        return None
 
     @property
     def summary(self) -> str:
-        return f"{self.name}, ε = {self.eps}, {self.steps} steps" + (f", μ = {self.mu}" if self.mu is not None else "")
+        """Its name and settings, in a line for people."""
+        text = f"{self.name}, ε = {self.eps}, {self.steps} steps"
+        return text if self.mu is None else f"{text}, μ = {self.mu}"
 
     @property
     def is_control(self) -> bool:
