@@ -20,7 +20,7 @@ from advyolo.core.classes import ClassMap
 from advyolo.core.errors import InputError
 from advyolo.detectors.base import as_batch
 from advyolo.detectors.handles import open_models
-from advyolo.networks import checkpoints
+from advyolo.networks import checkpoints, upstream
 
 RAN = []
 
@@ -93,6 +93,21 @@ def test_no_call_is_made_even_beside_a_good_network(tmp_path, function):
     assert not os.path.exists(ran)  # noqa: PTH110
 
 
+def test_no_layers_constructor_runs(tmp_path):
+    """That of a whole model evaluates the text of its activation."""
+    description = tiny_yolo().yaml | {"activation": f"open({str(tmp_path / 'ran')!r}, 'w')"}
+    torch.save({"model": Call(upstream.DetectionModel, (description,))}, tmp_path / "m.pt")
+    with pytest.raises(InputError, match=r"asks to call ultralytics\.nn\.tasks\.DetectionModel"):
+        detector(tmp_path / "m.pt")
+    assert not (tmp_path / "ran").exists()
+
+
+def test_what_the_caller_allows_is_not_allowed_to_a_file(tmp_path):
+    torch.save({"model": tiny_yolo(), "more": Call(Block, ())}, tmp_path / "m.pt")
+    with torch.serialization.safe_globals([Block]), pytest.raises(InputError, match="asks to call"):
+        detector(tmp_path / "m.pt")
+
+
 def test_a_checkpoint_of_the_original_yolov5_is_named_so(tmp_path, monkeypatch):
     module = ModuleType("models.yolo")
     module.Model = type("Model", (torch.nn.Module,), {"__module__": "models.yolo"})
@@ -107,7 +122,7 @@ def test_a_checkpoint_of_the_original_yolov5_is_named_so(tmp_path, monkeypatch):
 def test_a_layer_of_ones_own_is_named(tmp_path):
     network = tiny_yolo()
     network.model[0].act = Block()
-    with pytest.raises(InputError, match=r"layer of the class test_model_files\.Block.*ONNX"):
+    with pytest.raises(InputError, match=r"layer of the class test_model_files\.Block.*FILE\.py:NAME.*ONNX"):
         detector(saved(network, tmp_path / "m.pt"))
 
 

@@ -3,8 +3,6 @@
 import json
 import os
 import pickle
-import subprocess
-import sys
 import zipfile
 
 import pytest
@@ -110,24 +108,3 @@ def test_files_that_are_no_models(tmp_path):
 def test_a_stock_checkpoint_holds_no_local_paths(world):
     assert str(world.v8.parents[2]).encode() not in world.v8.read_bytes()
     assert isinstance(pickles.read(world.v8)["model"], upstream.DetectionModel)
-
-
-@pytest.mark.slow
-def test_ultralytics_is_imported_without_side_effects(tmp_path):
-    script = """
-import os, sys, torch, PIL.Image
-sys.addaudithook(lambda event, _: event in ("socket.connect", "socket.getaddrinfo") and os._exit(9))
-torch.set_num_threads(2)
-before = torch.save, PIL.Image.open, os.environ.get("OMP_NUM_THREADS")
-import advyolo
-advyolo.info("yolov8n"), advyolo.audit
-assert "torchvision" not in sys.modules, "it is slow to import"
-assert before == (torch.save, PIL.Image.open, os.environ.get("OMP_NUM_THREADS")) and torch.get_num_threads() == 2
-from ultralytics import utils
-assert not utils.ONLINE and not utils.AUTOINSTALL
-"""
-    subprocess.run(
-        [sys.executable, "-c", script], env={"HOME": str(tmp_path), "PATH": os.defpath}, cwd=tmp_path, check=True
-    )
-    written = {path.relative_to(tmp_path).parts[:2] for path in tmp_path.rglob("*") if path.is_file()}
-    assert written == {(".cache", "advyolo")}

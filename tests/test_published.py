@@ -56,7 +56,7 @@ def test_weights_are_downloaded_once(server):
     ],
 )
 def test_a_bad_download_leaves_nothing(server, monkeypatch, answer, cause):
-    monkeypatch.setattr(published, "MOST_BYTES", 1 << 20)
+    monkeypatch.setattr(published, "MAX_BYTES", 1 << 20)
     vars(server).update(answer)
     with pytest.raises(InputError, match=cause):
         published.fetch("yolov8n.pt")

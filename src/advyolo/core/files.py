@@ -36,7 +36,7 @@ def private_settings(**environment: str) -> Iterator[None]:
         folder.mkdir(parents=True, exist_ok=True)
     except OSError:  # a read-only home is no reason to refuse an audit
         folder = Path(tempfile.mkdtemp(prefix="advyolo-"))
-    os.environ.update({"MPLCONFIGDIR": str(folder), **saved, "YOLO_CONFIG_DIR": str(folder), **environment})
+    os.environ.update({"MPLCONFIGDIR": str(folder), **saved, **environment})
     try:
         yield
     finally:

@@ -12,6 +12,7 @@ _VECTORISED_FROM = 64  # channels; PyTorch walks a narrower slice of a map one v
 
 
 def tune_for_cpu(network: nn.Module, dtype: torch.dtype) -> None:
+    """Swap in the faster forms of 1×1 convolutions, narrow activations and upsampling, for a network in this dtype."""
     for layer in list(network.modules()):
         if isinstance(layer, nn.Conv2d) and layer.kernel_size == (1, 1):
             # A dilation means nothing to it, but makes PyTorch give it to oneDNN even on one thread.
@@ -24,7 +25,10 @@ def tune_for_cpu(network: nn.Module, dtype: torch.dtype) -> None:
 
 
 def mend_norms(network: nn.Module) -> None:
-    """PyTorch's BatchNorm on a CPU scrambles the gradient of a single image that comes back from a row of tokens."""
+    """Make each BatchNorm get its gradient in the memory layout of its output.
+
+    On a CPU, PyTorch's kernel scrambles a single image's gradient that comes back in the layout of a row of tokens.
+    """
     for layer in network.modules():
         if isinstance(layer, nn.BatchNorm2d):
             layer.register_forward_hook(_after_norm)
@@ -35,6 +39,7 @@ def _after_norm(_: nn.Module, __: Any, y: Tensor) -> Tensor:
 
 
 def with_plain_gradient(y: Tensor) -> Tensor:
+    """Return `y`, whose gradient will be copied into its own memory layout if it is a single image on a CPU."""
     if y.requires_grad and y.is_cpu and len(y) == 1:
         strides = y.stride()
         y.register_hook(lambda gradient: gradient.new_empty_strided(gradient.shape, strides).copy_(gradient))
@@ -42,15 +47,19 @@ def with_plain_gradient(y: Tensor) -> Tensor:
 
 
 def steered_silu(x: Tensor) -> Tensor:
-    """A narrow map's gradient is often a slice of a concatenation's, and copying that first is ten times as fast."""
+    """Apply SiLU, with a faster backward pass for narrow maps.
+
+    Their gradient is often a slice of a concatenation's, and the kernel is ten times as fast on a copy of that.
+    """
     y = silu(x)
-    dense = x.stride()[1:]
+    dense_strides = x.stride()[1:]
     if y.requires_grad and x.is_cpu and x.shape[1] < _VECTORISED_FROM:
-        y.register_hook(lambda gradient: gradient if gradient.stride()[1:] == dense else gradient.clone())
+        y.register_hook(lambda gradient: gradient if gradient.stride()[1:] == dense_strides else gradient.clone())
     return y
 
 
 def doubled(x: Tensor) -> Tensor:
+    """Upsample a map to twice its size, by the nearest neighbour."""
     return _Doubling.apply(x)
 
 
@@ -59,7 +68,7 @@ class _SteeredSiLU(nn.Module):
 
 
 class _Doubling(torch.autograd.Function):
-    """Upsampling, whose gradient pooling sums eight times as fast as its own kernel does."""
+    """Upsampling whose backward pass is a pooling, which is eight times as fast as the kernel made for it."""
 
     @staticmethod
     def forward(_: Any, x: Tensor) -> Tensor:

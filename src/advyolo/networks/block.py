@@ -25,6 +25,7 @@ class FusedBlock(nn.Module):
             self.mix = Conv(channels, channels, 3)
 
     def forward(self, x: Tensor) -> Tensor:
+        """Run each branch on `x`, and fuse their outputs."""
         outputs = [branch(x) for branch in self.branches]
         if self.weights is None:
             return self.mix(torch.cat(outputs, 1))

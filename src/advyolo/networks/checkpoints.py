@@ -5,6 +5,7 @@ import hashlib
 import io
 import json
 import re
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path, PurePath, PureWindowsPath
 from typing import Any
@@ -15,20 +16,19 @@ import torch
 
 from advyolo.core.errors import InputError, first_line, require
 from advyolo.core.files import PathLike, existing, file_digest, write
-from advyolo.networks import backbones, pickles, upstream
-from advyolo.networks.building import STOCK, Network, build, class_names
+from advyolo.networks import backbones, other_formats, pickles, upstream
+from advyolo.networks.building import STOCK, Network, build, class_names, input_channels, listed_names, task_of
+from advyolo.networks.stray_layers import stray_layers
 
 FORMAT = 1
-_KEY = "advyolo"
-_OWN_FILE = re.compile(r"(last|best|epoch\d+)\.pt", re.IGNORECASE)
-_DEAF_TO_PRETRAINED = ("8.0.", "8.1.", "8.2.", "8.3.")  # releases that began from a given file even if told not to
-_TASKS = ((upstream.OBB, "obb"), (upstream.Segment, "segment"), (upstream.Pose, "pose"))
-_PICKLES = (b"PK\x03\x04", b"\x80\x02\x8a\x0al\xfc")  # how PyTorch's files begin, since version 1.6 and before it
-_EXPORT = "which only its own code can run; export it to ONNX"
-_OTHERS = {
-    "models.yolo.": f"from the original YOLOv5 repository or a fork of it, {_EXPORT} with that repository's export.py",
-    "torchvision.": "pickled whole; save its state_dict() instead, or in Python use advyolo.from_torchvision",
-}
+LOADED = "the loaded model"  # what messages call a model that is no file
+_DESCRIPTION_KEY = "advyolo"
+_RUNS_OWN_FILE = re.compile(r"(last|best|epoch\d+)\.pt", re.IGNORECASE)
+_ALWAYS_PRETRAINED = ("8.0.", "8.1.", "8.2.", "8.3.")  # releases that began from a given file even if told not to
+_WITH_ITS_CODE = (
+    f"{other_formats.THROUGH_PYTHON} defines those layers and sets NAME = ultralytics.YOLO(path), "
+    "or export it to ONNX where it was trained"
+)
 Stored = Path | torch.nn.Module  # a file, or an `ultralytics.YOLO` or its network
 
 
@@ -40,6 +40,7 @@ class Checkpoint:
     model: str | None
     imgsz: int = 640
     training: dict[str, Any] = field(default_factory=dict)
+    single_class: bool = False  # trained with `single_cls=True`, so that its class names mean nothing
 
     @property
     def base(self) -> str | None:
@@ -48,7 +49,7 @@ class Checkpoint:
 
 
 def save(checkpoint: Checkpoint, path: Path) -> None:
-    """Stock networks as Ultralytics checkpoints; ours as safetensors with a description."""
+    """Write a stock network as an Ultralytics checkpoint, and one of ours as safetensors with a description."""
     network = copy.deepcopy(checkpoint.network).cpu().to(memory_format=torch.contiguous_format).eval()
     description = {
         "format": FORMAT,
@@ -57,136 +58,198 @@ def save(checkpoint: Checkpoint, path: Path) -> None:
         "imgsz": checkpoint.imgsz,
         "training": checkpoint.training,
     }
+    metadata = {_DESCRIPTION_KEY: json.dumps(description)}
     if checkpoint.model is not None and checkpoint.model not in STOCK:
-        write(path, safetensors.torch.save(network.state_dict(), {_KEY: json.dumps(description)}))
+        write(path, safetensors.torch.save(network.state_dict(), metadata))
         return
-    task = next((name for kind, name in _TASKS if isinstance(network.model[-1], kind)), "detect")
-    network.args = {"task": task, "imgsz": checkpoint.imgsz}
+    network.args = {"task": task_of(network), "imgsz": checkpoint.imgsz}
+    if checkpoint.single_class:
+        network.args["single_cls"] = True
     for private in ("criterion", "pt_path"):
         vars(network).pop(private, None)
     content = {"model": network, "epoch": -1, "train_args": network.args, "version": upstream.VERSION}
     buffer = io.BytesIO()
-    torch.save({**content, _KEY: json.dumps(description)}, buffer)
+    torch.save(content | metadata, buffer)
     write(path, buffer.getvalue())
 
 
-def load(path: Stored) -> Checkpoint:
-    """A checkpoint of ours or of Ultralytics', told apart by content, or a copy of a loaded one; in float32."""
-    if isinstance(path, torch.nn.Module):
-        return _copied(path)
-    try:
-        checkpoint = _load_ultralytics(path) if _is_pickle(path) else _load_ours(path)
-    except InputError:
-        raise
-    except Exception as error:  # the unpickler and safetensors raise nearly anything on a wrong file
-        raise InputError(f"{path}: not a detector checkpoint that can be read safely ({first_line(error)})") from error
-    checkpoint.network.float().eval()
+def load(origin: Stored) -> Checkpoint:
+    """Read a checkpoint of ours or of Ultralytics', or copy a loaded model. Its network is in float32, on the CPU."""
+    checkpoint = _copied(origin) if isinstance(origin, torch.nn.Module) else _read(origin)
+    checkpoint.network.cpu().float().eval()
+    if checkpoint.model is None:
+        _refuse_stray_layers(checkpoint, LOADED if isinstance(origin, torch.nn.Module) else origin)
     return checkpoint
 
 
 def stored(given: PathLike | torch.nn.Module) -> Stored:
-    if isinstance(given, torch.nn.Module) and isinstance(file := getattr(given, "model", None), str | Path):
-        given = file  # Ultralytics' wrapper around an export
-    return given if isinstance(given, torch.nn.Module) else existing(given).absolute()
+    """Return a loaded model as it is, or the absolute path of a file. A `YOLO` around an export stands for its file.
+
+    Around TorchScript it stays as it is, since it shows that the user trusts that file's code.
+    """
+    if isinstance(given, torch.nn.Module):
+        export = exported_file(given)
+        if export is None or other_formats.is_torchscript(export):
+            return given
+        given = export
+    path = existing(given).absolute()
+    is_part_of_openvino = path.suffix.lower() in (".xml", ".bin") and (path.parent / "metadata.yaml").is_file()
+    return path.parent if is_part_of_openvino else path
+
+
+def exported_file(loaded: torch.nn.Module) -> Path | None:
+    """Return the export that an `ultralytics.YOLO` was made from, or None if it holds a network."""
+    file = getattr(loaded, "model", None)
+    return Path(file) if isinstance(file, str | Path) else None
 
 
 def classes_in(origin: Stored) -> tuple[str, ...]:
-    return () if backbones.is_backbone(origin) else class_names(load(origin).network)
+    """Return the class names of a checkpoint. A backbone has none."""
+    return () if backbones.is_backbone(origin) else listed_names(load(origin).network.names)
 
 
 def weights_digest(origin: Stored) -> str:
+    """Return the SHA-256 of a file, or of a loaded model's weights."""
     if isinstance(origin, Path):
         return file_digest(origin)
-    return hashlib.sha256(
-        safetensors.torch.save({k: v.contiguous() for k, v in origin.state_dict().items()})
-    ).hexdigest()
-
-
-def _copied(loaded: Any) -> Checkpoint:
-    network = loaded if isinstance(loaded, upstream.DetectionModel) else getattr(loaded, "model", None)
-    if not isinstance(network, upstream.DetectionModel):
-        raise InputError(f"a {type(loaded).__name__} is no Ultralytics detector; wrap it with advyolo.from_module")
-    # Loading puts the network's own file in the place of the one that it began from.
-    content = getattr(loaded, "ckpt", None) or {
-        "train_args": {**pickles.entries(getattr(network, "args", {})), "model": None}
-    }
-    return _described("the loaded model", copy.deepcopy(network).cpu().float().eval(), content)
-
-
-def listed_names(names: Any) -> tuple[str, ...]:
-    """Class names from a list, or from a mapping of their numbers."""
-    return tuple(map(str, [names[key] for key in sorted(names, key=int)] if isinstance(names, dict) else names))
-
-
-def base_in(arguments: dict[str, Any], version: str = "") -> str | None:
-    """The pretrained file that the arguments of Ultralytics' trainer name. One of a run's own is none."""
-    pretrained = arguments.get("pretrained")
-    if pretrained is False and not version.startswith(_DEAF_TO_PRETRAINED):
-        return None
-    names = (_file_name(given) for given in (pretrained, arguments.get("model")))
-    name = next((name for name in names if name and name.lower().endswith(".pt")), None)
-    return None if name is None or _OWN_FILE.fullmatch(name) else name
-
-
-def _file_name(given: object) -> str | None:
-    return PureWindowsPath(given).name or None if isinstance(given, str | PurePath) else None
-
-
-def _input_size(arguments: dict[str, Any]) -> int:
-    imgsz = arguments.get("imgsz", 640)
-    return int(imgsz if isinstance(imgsz, int | float) else max(imgsz))
+    # Copies, since safetensors refuses weights that two layers share.
+    weights = {key: value.clone(memory_format=torch.contiguous_format) for key, value in origin.state_dict().items()}
+    return hashlib.sha256(safetensors.torch.save(weights)).hexdigest()
 
 
 def is_foreign(path: Path) -> bool:
-    """Whether it is a PyTorch file without any of Ultralytics' classes."""
+    """Tell whether a file is one of PyTorch's that names none of Ultralytics' classes."""
     try:
-        return _is_pickle(path) and not any(name.startswith("ultralytics") for name in pickles.named_in(path))
+        return pickles.is_pickle(path) and not any(name.startswith("ultralytics") for name in pickles.named_in(path))
     except Exception:  # `load` words the error
         return False
 
 
-def _is_pickle(path: Path) -> bool:
-    with path.open("rb") as file:
-        return file.read(len(_PICKLES[1])).startswith(_PICKLES)
+def base_in(arguments: dict[str, Any], version: str = "") -> str | None:
+    """Find the pretrained file in the arguments of Ultralytics' trainer. A run's own `last.pt` is not one."""
+    pretrained = arguments.get("pretrained")
+    if pretrained is False and not version.startswith(_ALWAYS_PRETRAINED):
+        return None
+    for given in pretrained, arguments.get("model"):
+        name = _file_name(given)
+        if name and name.lower().endswith(".pt"):
+            return None if _RUNS_OWN_FILE.fullmatch(name) else name
+    return None
 
 
-def _description(path: object, text: str) -> dict[str, Any]:
-    description = json.loads(text)
-    require(description["format"] <= FORMAT, f"{path}: written by a newer advyolo (format {description['format']})")
-    return description
+def _file_name(given: object) -> str | None:
+    """Return the last part of a path with either kind of slash, or None for what is no path."""
+    if not isinstance(given, str | PurePath):
+        return None
+    return PureWindowsPath(given).name or None
 
 
-def _load_ours(path: Path) -> Checkpoint:
+def _read(path: Path) -> Checkpoint:
+    """Read either kind of checkpoint, which their first bytes tell apart."""
+    try:
+        return _read_ultralytics(path) if pickles.is_pickle(path) else _read_ours(path)
+    except Exception as error:  # the unpickler and safetensors raise nearly anything on a wrong file
+        other_formats.refuse_if_known(path)
+        if isinstance(error, InputError):
+            raise
+        raise InputError(f"{path}: not a detector checkpoint that can be read safely ({first_line(error)})") from error
+
+
+def _read_ours(path: Path) -> Checkpoint:
+    """Build the network that a safetensors file describes, and fill it with the file's weights."""
     with safetensors.safe_open(path, "pt") as file:
         metadata = file.metadata() or {}
-        require(_KEY in metadata, f"{path}: holds tensors, but no description of an advyolo network")
-        description = _description(path, metadata[_KEY])
+        require(_DESCRIPTION_KEY in metadata, f"{path}: holds tensors, but no description of an advyolo network")
+        description = _description(path, metadata[_DESCRIPTION_KEY])
         network = build(description["model"], description["names"])
         network.load_state_dict({key: file.get_tensor(key) for key in file.keys()})  # noqa: SIM118
     return Checkpoint(network, description["model"], description["imgsz"], description["training"])
 
 
-def _load_ultralytics(path: Path) -> Checkpoint:
+def _read_ultralytics(path: Path) -> Checkpoint:
+    """Unpickle the network in a file, and refuse it if any of its classes is not installed."""
     content = pickles.read(path)
-    content = content if type(content) is dict else {"model": content}  # as `torch.save(model)` leaves it
-    network: Any = next((content[key] for key in ("ema", "model") if content.get(key) is not None), None)
-    network = getattr(network, "student_model", network)
+    if type(content) is not dict:  # as `torch.save(model)` leaves it
+        content = {"model": content}
+    network = content.get("ema")
+    if network is None:
+        network = content.get("model")
+    network = _children(network).get("student_model", network)  # of a run with distillation
     if kind := pickles.stood_for(network):
-        advice = next((words for module, words in _OTHERS.items() if kind.startswith(module)), _EXPORT)
-        raise InputError(f"{path}: holds a {kind}, {advice}")
+        raise InputError(f"{path}: holds a {kind}, {_advice_on_whole_model(kind)}")
     require(isinstance(network, upstream.DetectionModel), f"{path}: holds no Ultralytics detection model")
-    for members in (network._modules, vars(network)):
-        members.pop("criterion", None)
+    _children(network).pop("criterion", None)
+    vars(network).pop("criterion", None)
     for layer in network.modules():
-        for kind in filter(None, map(pickles.stood_for, layer._modules.values())):
-            raise InputError(f"{path}: has a layer of the class {kind}, {_EXPORT}")
+        for child in _children(layer).values():
+            if kind := pickles.stood_for(child):
+                raise InputError(f"{path}: has a layer of the class {kind}, whose code it lacks; {_WITH_ITS_CODE}")
     return _described(path, network, content)
 
 
+def _children(layer: object) -> dict[str, Any]:
+    """Return the dictionary in which a layer, or a stand-in for one, keeps its layers."""
+    return getattr(layer, "_modules", {})
+
+
+def _advice_on_whole_model(kind: str) -> str:
+    """Say how to go on with a model that was pickled as an object of a class that we do not make."""
+    if kind.startswith("models.yolo."):
+        return (
+            "from the original YOLOv5 repository or a fork of it, which only its own code can run; "
+            "export it to ONNX with that repository's export.py"
+        )
+    if kind.startswith("torchvision."):
+        return "pickled whole; save its state_dict() instead, or in Python use advyolo.from_torchvision"
+    return f"which only its own code can run; export it to ONNX, or {other_formats.THROUGH_PYTHON} loads it as NAME"
+
+
+def _copied(loaded: Any) -> Checkpoint:
+    """Copy the network of an `ultralytics.YOLO`, or such a network itself."""
+    if export := exported_file(loaded):
+        raise InputError(f"{export}: is an export; give the checkpoint that it was made from")
+    network = loaded if isinstance(loaded, upstream.DetectionModel) else getattr(loaded, "model", None)
+    if not isinstance(network, upstream.DetectionModel):
+        raise InputError(f"a {type(loaded).__name__} is no Ultralytics detector; wrap it with advyolo.from_module")
+    content = getattr(loaded, "ckpt", None)
+    if not content:
+        # Loading replaced the file that the network began from with its own, so that argument is dropped.
+        content = {"train_args": pickles.entries(getattr(network, "args", {})) | {"model": None}}
+    return _described(LOADED, copy.deepcopy(network), content)
+
+
 def _described(where: object, network: Network, content: dict[str, Any]) -> Checkpoint:
-    if _KEY in content:
-        description = _description(where, content[_KEY])
-        return Checkpoint(network, description["model"], description["imgsz"], description["training"])
+    """Make a checkpoint from a network and the other entries of its Ultralytics file."""
     arguments = pickles.entries(content.get("train_args", {})) or pickles.entries(getattr(network, "args", {}))
+    single_class = bool(arguments.get("single_cls"))
+    if _DESCRIPTION_KEY in content:
+        description = _description(where, content[_DESCRIPTION_KEY])
+        return Checkpoint(network, description["model"], description["imgsz"], description["training"], single_class)
     base = base_in(arguments, str(content.get("version", "8.0.")))
-    return Checkpoint(network, None, _input_size(arguments), {"base": base} if base else {})
+    imgsz = arguments.get("imgsz", 640)
+    long_side = int(imgsz if isinstance(imgsz, int | float) else max(imgsz))
+    return Checkpoint(network, None, long_side, {"base": base} if base else {}, single_class)
+
+
+def _description(where: object, text: str) -> dict[str, Any]:
+    """Parse the description that advyolo stores with a network."""
+    description = json.loads(text)
+    require(description["format"] <= FORMAT, f"{where}: written by a newer advyolo (format {description['format']})")
+    return description
+
+
+def _refuse_stray_layers(checkpoint: Checkpoint, where: object) -> None:
+    """Refuse a network that was trained with an edited copy of one of its classes."""
+    network = checkpoint.network
+
+    def run() -> None:
+        side = -(-checkpoint.imgsz // 64) * 64
+        with suppress(Exception):  # if it stops early, the layers that it did not reach count as unused
+            network(torch.zeros(1, input_channels(network), side, side))
+
+    if strays := stray_layers(network, run):
+        more = f" and {len(strays) - 1} more" if len(strays) > 1 else ""
+        raise InputError(
+            f"{where}: has layers that are never called, {strays[0]}{more}, so it was trained with an edited "
+            f"Ultralytics and would be scored wrongly; {_WITH_ITS_CODE}"
+        )

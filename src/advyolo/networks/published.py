@@ -12,8 +12,8 @@ from advyolo.core.progress import log
 from advyolo.networks import checkpoints, upstream
 
 URL = "https://github.com/ultralytics/assets/releases/download/v8.4.0"
-MOST_BYTES = 512 << 20  # the largest is under 200 MB
-_PATIENCE = 60  # seconds without an answer
+MAX_BYTES = 512 << 20  # the largest is under 200 MB
+_TIMEOUT = 60  # seconds without an answer
 _NOT_DETECTORS = ("-cls", "-sem", "-depth", "-world", "yoloe", "yolo_nas")
 _FILES = sorted(
     name
@@ -23,21 +23,22 @@ _FILES = sorted(
 
 
 def is_published(name: str) -> bool:
-    """Whether it is the bare name of one of Ultralytics' detectors, with or without `.pt`."""
-    return _file(name) in _FILES
+    """Tell whether this is the bare name of one of Ultralytics' detectors, with or without `.pt`."""
+    return _file_name(name) in _FILES
 
 
 def fetch(name: str) -> Path:
-    """The file in the cache. It gets there only once it is whole and has loaded."""
+    """Return the cached file of these weights, and download it if need be. Only a whole file that loads is cached."""
     if not is_published(name):
         raise unknown("published weights", name, _FILES)
-    path = cache_folder() / "published" / _file(name)
-    url = f"{URL}/{_file(name)}"
+    path = cache_folder() / "published" / _file_name(name)
+    url = f"{URL}/{_file_name(name)}"
     if not path.exists():
         log.info("downloading %s (AGPL-3.0) to %s", url, path.parent)
         content = _download(url)
         with tempfile.TemporaryDirectory(prefix="advyolo-") as folder:
-            write(trial := Path(folder, path.name), content)
+            trial = Path(folder, path.name)
+            write(trial, content)
             try:
                 checkpoints.load(trial)
             except InputError as error:
@@ -46,17 +47,19 @@ def fetch(name: str) -> Path:
     return path
 
 
-def _file(name: str) -> str:
+def _file_name(name: str) -> str:
     return f"{name.lower().removesuffix('.pt')}.pt"
 
 
 def _download(url: str) -> bytes:
+    """Return what the address holds, unless it is too large or breaks off."""
     try:
-        with urllib.request.build_opener().open(url, timeout=_PATIENCE) as response:
-            limits.check(url, response.length or 0, MOST_BYTES, "bytes")
-            content = response.read(MOST_BYTES + 1)
-            require(not response.length, f"{url}: the download broke off; try again")
+        with urllib.request.build_opener().open(url, timeout=_TIMEOUT) as response:
+            limits.check(url, response.length or 0, MAX_BYTES, "bytes")
+            content = response.read(MAX_BYTES + 1)
+            still_expected = response.length
+            require(not still_expected, f"{url}: the download broke off; try again")
     except (OSError, http.client.HTTPException) as error:
         raise InputError(f"{url}: could not be fetched ({first_line(error)}); give its file instead") from error
-    limits.check(url, len(content), MOST_BYTES, "bytes")
+    limits.check(url, len(content), MAX_BYTES, "bytes")
     return content

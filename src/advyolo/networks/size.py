@@ -5,12 +5,15 @@ from typing import Any
 import torch
 from torch.utils.flop_counter import FlopCounterMode
 
-from advyolo.networks.building import Network
+from advyolo.networks.building import Network, input_channels
 
 
 def size_of_network(network: Network, imgsz: int) -> dict[str, Any]:
-    """GFLOPs count a multiply-add as two, in convolutions and matrix products, on one square image."""
-    image = next(network.parameters()).new_zeros(1, 3, imgsz, imgsz)
+    """Count a network's parameters, its megabytes in float32, and its GFLOPs on one square image.
+
+    Only convolutions and matrix products are counted, and a multiply-add counts as two.
+    """
+    image = next(network.parameters()).new_zeros(1, input_channels(network), imgsz, imgsz)
     with FlopCounterMode(display=False) as counter, torch.no_grad():
         network.eval()(image)
     parameters = sum(weight.numel() for weight in network.parameters())

@@ -1,7 +1,9 @@
 """Starting a network from trained ones."""
 
+import re
+
 import torch
-from torch import nn
+from torch import Tensor, nn
 
 from advyolo.core.classes import ClassLink
 from advyolo.core.errors import require
@@ -10,7 +12,9 @@ from advyolo.networks.block import FusedBlock
 from advyolo.networks.building import Network, class_names, replace_layer
 
 _BRANCH_TYPES = (upstream.C3, upstream.C2f, upstream.C3k2)
-_OTHER_BRANCHES = 0.1
+_SAME_ARCHITECTURE = 0.8  # the share of a network's weights for which such a donor has one
+_CLASS_LAYER = re.compile(r"model\.\d+\.(one2one_)?cv3\.\d+\.2\.(weight|bias)")  # the last of a class tower
+_OTHER_BRANCHES = 0.1  # what the fusion's random weights are scaled by
 _UNLIKELY = -7.0  # the logit at which a new class starts
 
 
@@ -23,10 +27,8 @@ def warm_start(network: Network, donor: Network, path: object) -> None:
     blocks = [layer for layer in network.model if isinstance(layer, FusedBlock)]
     donated = [layer for layer in donor.model if type(layer) in _BRANCH_TYPES]
     if not (blocks and donated):
-        ours = network.state_dict()
-        theirs = donor.state_dict()
-        alike = sum(key in theirs and theirs[key].shape == value.shape for key, value in ours.items())
-        require(alike > 0.8 * len(ours), f"{path}: is of another architecture than the model to train")
+        share = len(_fitting_weights(network, donor)) / len(network.state_dict())
+        require(share > _SAME_ARCHITECTURE, f"{path}: is of another architecture than the model to train")
         _copy_layers(network, donor)
         return
     require(len(donated) == len(blocks), f"{path}: AdvYOLO starts from YOLOv5u, YOLOv8 or YOLO11 checkpoints")
@@ -45,16 +47,19 @@ def give_plain_head(network: Network, link: ClassLink) -> None:
     It keeps its box and class towers, and what it knows of each class that the data has too.
     """
     old = network.model[-1]
-    towers = (old.cv2, old.cv3) if old.cv2 is not None else (old.one2one_cv2, old.one2one_cv3)
-    head = upstream.Detect(len(link.data_names), old.reg_max, False, [1] * old.nl)
+    widths = [1] * len(old.stride)  # of towers that are replaced at once
+    head = upstream.Detect(len(link.data_names), old.reg_max, end2end=False, ch=widths)
     head.stride = old.stride
-    (head.cv2, head.cv3) = towers
-    known = torch.from_numpy(link.from_data)
+    has_dense_towers = old.cv2 is not None  # fusing may have left only the NMS-free ones
+    head.cv2 = old.cv2 if has_dense_towers else old.one2one_cv2
+    head.cv3 = old.cv3 if has_dense_towers else old.one2one_cv3
+    old_classes = torch.from_numpy(link.from_data)
+    is_known = old_classes >= 0
     for tower in head.cv3:
         last = nn.Conv2d(tower[-1].in_channels, head.nc, 1)
         nn.init.constant_(last.get_parameter("bias"), _UNLIKELY)
         for ours, theirs in zip(last.parameters(), tower[-1].parameters(), strict=True):
-            ours.data[known >= 0] = theirs.data[known[known >= 0]]
+            ours.data[is_known] = theirs.data[old_classes[is_known]]
         tower[-1] = last
     replace_layer(network, old, head)
     network.__class__ = upstream.DetectionModel  # which decides the loss
@@ -62,25 +67,26 @@ def give_plain_head(network: Network, link: ClassLink) -> None:
     network.nc = head.nc
 
 
+def _fitting_weights(network: Network, donor: Network) -> dict[str, Tensor]:
+    """Return the donor's weights for which the network has one of the same name and shape."""
+    shapes = {key: value.shape for key, value in network.state_dict().items()}
+    return {key: value for key, value in donor.state_dict().items() if shapes.get(key) == value.shape}
+
+
 def _copy_layers(network: Network, donor: Network) -> None:
-    ours = network.state_dict()
-    fitting = {
-        key: value for key, value in donor.state_dict().items() if key in ours and ours[key].shape == value.shape
-    }
+    """Copy the weights that fit. The layers that score the classes are left out if the classes differ."""
+    weights = _fitting_weights(network, donor)
     if class_names(network) != class_names(donor):
-        classifier = f"model.{len(network.model) - 1}."
-        fitting = {
-            k: v for k, v in fitting.items() if not (k.startswith(classifier) and "cv3" in k and ".2." in k[-9:])
-        }
-    network.load_state_dict(fitting, strict=False)
+        weights = {key: value for key, value in weights.items() if not _CLASS_LAYER.fullmatch(key)}
+    network.load_state_dict(weights, strict=False)
 
 
 def _copy_overlap(branch: nn.Module, layer: nn.Module) -> None:
-    """YOLOv5 and YOLO11 differ from the skeleton in some widths, so copy the channels that both have."""
+    """Copy the channels that both have, since YOLOv5 and YOLO11 differ from the skeleton in some widths."""
     theirs = layer.state_dict()
     for key, ours in branch.state_dict().items():
         if key in theirs:
-            shared = tuple(slice(min(a, b)) for a, b in zip(ours.shape, theirs[key].shape, strict=True))
+            shared = tuple(slice(min(lengths)) for lengths in zip(ours.shape, theirs[key].shape, strict=True))
             ours[shared] = theirs[key][shared]
 
 
