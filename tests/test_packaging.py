@@ -15,6 +15,7 @@ def test_the_wheel_holds_the_templates_and_the_specs(tmp_path):
     (wheel,) = WheelBuilder(str(Path(__file__).parents[1])).build(directory=str(tmp_path), versions=["standard"])
     with zipfile.ZipFile(wheel) as archive:
         archive.extractall(tmp_path)
+    assert {path.name for path in tmp_path.glob("advyolo_*")} == {"advyolo_headless.py", "advyolo_headless.pth"}
     (tmp_path / "run").mkdir()
     for name in ("results.json", "gallery.json"):
         shutil.copy(Path(__file__).parent / "fixtures" / "0.1.0" / "audit" / name, tmp_path / "run")
