@@ -7,14 +7,15 @@ how it described each preset in a folder.
 import inspect
 import json
 import shlex
+from functools import partial
 from pathlib import Path
 
-import analytic
 import pytest
+from helpers import fingerprint
 
 import advyolo
 from advyolo.cli.arguments import parser
-from advyolo.commands.attack import with_current_names
+from advyolo.commands.attack import chosen_values
 from advyolo.core.keys import describe
 from advyolo.settings.commands import COMMANDS
 
@@ -50,19 +51,31 @@ def test_the_manuals_command_lines_mean_what_they_did():
 
 
 @pytest.mark.parametrize("name", RELEASED["attacks"])
-def test_an_old_folders_attack_is_recognised_unless_its_version_changed(name):
-    released = RELEASED["attacks"][name]
-    now = json.loads(json.dumps(describe(advyolo.preset(name))))
-    assert (with_current_names(released) == now) == (released["version"] == now["version"])
+def test_a_preset_is_recognised_in_an_old_folder_but_not_with_other_options(name):
+    released = chosen_values(RELEASED["attacks"][name])
+    assert chosen_values(describe(advyolo.preset(name))) == released
+    assert chosen_values(describe(advyolo.preset(name, eps=3))) != released
 
 
-def test_attack_runs_again_into_a_folder_with_the_old_names_but_not_with_other_options(tmp_path):
-    data = analytic.dataset(tmp_path / "data", 1)
-    arguments = data, analytic.squares(), tmp_path / "out"
-    advyolo.attack(*arguments, steps=1)
-    (marker,) = (tmp_path / "out").glob(".*/settings.json")
-    assert "FlipAndShift" in marker.read_text()
-    marker.write_text(marker.read_text().replace("FlipAndShift", "Tumble"))
+@pytest.mark.slow
+def test_attack_leaves_an_old_finished_folder_as_it_is_and_refuses_other_options(world, tmp_path, caplog):
+    attack = partial(advyolo.attack, world.data, world.v8, tmp_path, limit=1, steps=1)
+    attack()
+    old_attack = RELEASED["attacks"]["auto"] | {"steps": 1}
+    (marker,) = tmp_path.glob(".*/settings.json")
+    marker.write_text(json.dumps(json.loads(marker.read_text()) | {"attack": old_attack}))
+    provenance = json.loads((tmp_path / "attack.json").read_text())
+    provenance["settings"]["attack"] = old_attack
+    (tmp_path / "attack.json").write_text(json.dumps(provenance))
+    before = fingerprint(tmp_path, "*.png")
+
+    assert attack() == provenance
+    assert "is left as version 4 of auto wrote it" in caplog.text
+    for other in ({"steps": 2}, {"mu": 0.5}, {"seed": 1}):
+        with pytest.raises(advyolo.InputError, match="differs in attack"):
+            attack(**other)
+    assert fingerprint(tmp_path, "*.png") == before
+
+    next(tmp_path.rglob("*.png")).unlink()
     with pytest.raises(advyolo.InputError, match="differs in attack"):
-        advyolo.attack(*arguments, steps=2)
-    assert advyolo.attack(*arguments, steps=1).complete
+        attack()

@@ -8,8 +8,9 @@ from advyolo.attacks.presets import preset
 from advyolo.commands.calling import command
 from advyolo.commands.named import attacks_in
 from advyolo.core.errors import require
-from advyolo.core.parsing import read_json
-from advyolo.datasets.discovery.folders import RUN_MARKER
+from advyolo.core.parsing import located, read_json
+from advyolo.core.progress import log
+from advyolo.datasets.reading import PROVENANCE
 from advyolo.engine.cells import Cell
 from advyolo.engine.compute.task import ImageVariant
 from advyolo.engine.experiment import Experiment
@@ -18,8 +19,8 @@ from advyolo.results.summaries import Provenance
 from advyolo.settings.attack import AttackSettings
 from advyolo.settings.groups import EngineSettings
 
-# A folder records its attack by the names of the parts. These are the names of 0.2.0 that have changed since.
-_RENAMED_PARTS = {"Tumble": "FlipAndShift", "Soften": "LumaChromaBlur", "Leap": "FullStep"}
+# The keys that a user's options set, wherever they stand in the description of an attack.
+_CHOSEN_KEYS = ("name", "eps", "steps", "mu", "classes", "objects")
 
 
 class _SingleDataset(Experiment):
@@ -41,33 +42,49 @@ def attack(settings: AttackSettings) -> Provenance:
     setup.check(cell)
 
     folder = Path(settings.out)
-    claim = {"command": "attack", **setup.settings(cell)}
-    claim["attack"] = _as_recorded(claim["attack"], folder)
-    with _SingleDataset.open(setup, folder, claim, keep_images=True) as experiment:
+    asked = setup.settings(cell)
+    if isinstance(named, str) and all(source.is_file for source in setup.sources):  # objects cannot be compared
+        earlier = _finished_by_older_version(folder, asked)
+        if earlier:
+            log.warning(
+                "%s is left as version %s of %s wrote it; for version %s, choose another --out",
+                folder,
+                earlier.settings["attack"]["version"],
+                method.name,
+                method.version,
+            )
+            return earlier.at(folder)
+    with _SingleDataset.open(setup, folder, {"command": "attack", **asked}, keep_images=True) as experiment:
         (result,) = experiment.run([cell], [])
     return result.provenance.at(folder)
 
 
-def _as_recorded(description: Any, folder: Path) -> Any:
-    """Return the description that a folder holds of an attack, if it is this attack under its parts' older names.
+def _finished_by_older_version(folder: Path, asked: dict[str, Any]) -> Provenance | None:
+    """Read a folder's provenance, if an older version of the attack finished there with the options that are `asked`.
 
-    Otherwise return the description as it is. A folder that holds another is then refused.
+    Such a dataset is still what the user asked for, so it is neither refused nor overwritten.
     """
-    marker = folder / RUN_MARKER / "settings.json"
-    if not marker.is_file():
-        return description
-    recorded = read_json(marker).get("attack")
-    is_same = with_current_names(recorded) == json.loads(json.dumps(description))
-    return recorded if is_same else description
+    path = folder / PROVENANCE
+    if not path.is_file():
+        return None
+    now = json.loads(json.dumps(asked))  # in the form that the file has
+    with located(path):
+        earlier = Provenance.parse(read_json(path))
+        if not earlier.complete or earlier.settings["attack"]["version"] >= now["attack"]["version"]:
+            return None
+        same_attack = chosen_values(earlier.settings["attack"]) == chosen_values(now.pop("attack"))
+        same_otherwise = all(earlier.settings.get(key) == value for key, value in now.items())
+        has_its_images = sum(file.is_file() for file in (folder / "images").rglob("*")) >= earlier.images
+    return earlier if same_attack and same_otherwise and has_its_images else None
 
 
-def with_current_names(description: Any) -> Any:
-    """Rename the parts in the description of an attack, which nests lists and dictionaries."""
+def chosen_values(description: Any) -> dict[str, Any]:
+    """Collect what a user's options set in the description of an attack, whatever its parts are called."""
+    found: dict[str, Any] = {}
     if isinstance(description, list):
-        return [with_current_names(item) for item in description]
-    if not isinstance(description, dict):
-        return description
-    renamed = {key: with_current_names(value) for key, value in description.items()}
-    if renamed.get("part") in _RENAMED_PARTS:
-        renamed["part"] = _RENAMED_PARTS[renamed["part"]]
-    return renamed
+        for item in description:
+            found |= chosen_values(item)
+    elif isinstance(description, dict):
+        found |= chosen_values(list(description.values()))
+        found |= {key: description[key] for key in _CHOSEN_KEYS if key in description}
+    return found
