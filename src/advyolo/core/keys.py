@@ -10,17 +10,8 @@ from typing import Any
 
 from advyolo.core.files import digest
 
-# For each kind of result, the folders and files whose code decides it. Reports and commands decide none.
-# Labels reach a training only through the dataset's own hash, so their readers are no part of its code.
-_TRAINING_CODE = (
-    *("core/boxes.py", "core/classes.py", "core/overlap.py", "core/pixels.py", "core/quads.py"),
-    *("datasets/framing.py", "datasets/images", "networks", "training"),
-)
-_CODE = {
-    "training": _TRAINING_CODE,
-    "hardening": (*_TRAINING_CODE, "detectors", "attacks", "conditions"),
-    "engine": ("core", "datasets", "networks", "detectors", "attacks", "conditions", "metrics", "engine"),
-}
+# The packages whose code decides an experiment's results. A trained source enters its keys as a file, by its hash.
+_PACKAGES = ("core", "datasets", "networks", "detectors", "attacks", "conditions", "metrics", "engine")
 # Every result depends on these. An extra's version belongs only in the keys of what uses it: see `library_versions`.
 _LIBRARIES = (
     *("torch", "torchvision", "numpy", "pillow", "rasterio", "faster-coco-eval"),
@@ -33,13 +24,13 @@ class Key(str):
     """The name under which a result is cached."""
 
     @classmethod
-    def of(cls, kind: str, *parts: Any, once: str | None = None) -> "Key":
-        """Hash the parts, with the code that turns them into a result of this kind: training, hardening or engine.
+    def of(cls, *parts: Any, once: str | None = None) -> "Key":
+        """Hash the parts, with the code and the libraries that turn them into a result.
 
         A user's own part may read anything, so no hash of it is complete. A key that holds one is new each time, or
         the same only for the same object and the same `once`.
         """
-        return cls(digest([_code_digest(kind), describe(parts, once or uuid.uuid4().hex)]))
+        return cls(digest([_code_digest(), describe(parts, once or uuid.uuid4().hex)]))
 
 
 def describe(part: Any, once: str = "") -> Any:
@@ -64,12 +55,10 @@ def library_versions(*names: str) -> tuple[str, ...]:
 
 
 @functools.cache
-def _code_digest(kind: str) -> str:
-    """Hash the code and the libraries that decide a kind of result."""
+def _code_digest() -> str:
+    """Hash the code and the libraries that decide results."""
     root = Path(__file__).parents[1]
-    files = []
-    for name in _CODE[kind]:
-        files += [root / name] if name.endswith(".py") else sorted((root / name).rglob("*.py"))
+    files = [file for package in _PACKAGES for file in sorted((root / package).rglob("*.py"))]
     return digest([[_syntax_digest(file.read_bytes()) for file in files], library_versions(*_LIBRARIES)])
 
 

@@ -63,7 +63,7 @@ class Scorer:
         weights = self.population.first(count).weights
         resamples = rates.resamples(count, count=self.resamples if count > 1 else 0, weights=weights)
         detections = (self.found(sample, image_names[sample.id]) for sample in self.truth.samples)
-        result = score(detections, self.truth, self.cache.confidence, resamples)
+        result = score(detections, self.truth, self.cache.confidence, resamples, count < len(self.population))
 
         smaller_samples = {}
         smaller_sizes = [size for size in self.population.order.sizes if size < count]
@@ -71,7 +71,6 @@ class Scorer:
             previous = self._on(smaller_sizes[-1]).score(image_names)
             smaller_samples = {**previous.details["smaller_samples"], str(smaller_sizes[-1]): previous.draws()}
         return result.with_details(
-            sampled=count < len(self.population),
             tiles=self.population.has_tiles,
             order=self.population.order_digest,
             smaller_samples=smaller_samples,

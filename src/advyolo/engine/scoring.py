@@ -40,6 +40,7 @@ class Score:
     accuracy: Accuracy
     map: Estimate
     recall: Estimate
+    false_alarms_per_image: Estimate
     images: list[list[int]]
     details: dict[str, Any]
 
@@ -49,8 +50,13 @@ class Score:
         return [counts[0] for counts in self.images]
 
     def draws(self) -> Draws:
-        """Give the mAP and the recall on each resample, packed for a results file."""
-        return Draws(map=self.map.packed(), recall=self.recall.packed(), effective_images=self.map.images)
+        """Give its estimates with their resamples, packed for a results file."""
+        return Draws(
+            map=self.map.packed(),
+            recall=self.recall.packed(),
+            false_alarms=self.false_alarms_per_image.packed(),
+            effective_images=self.map.images,
+        )
 
     def with_details(self, **details: Any) -> "Score":
         """Give the same score with more fields for its record."""
@@ -66,6 +72,7 @@ class Score:
                 "recall_interval": self.recall.interval(0),
                 "resampled_map": self.map.packed(),
                 "resampled_recall": self.recall.packed(),
+                "resampled_false_alarms": self.false_alarms_per_image.packed(),
                 "effective_images": self.map.images,
             }
         )
@@ -76,6 +83,7 @@ class Score:
             "accuracy": self.accuracy,
             "map": self.map.draws.tolist(),
             "recall": self.recall.draws.tolist(),
+            "false_alarms_per_image": self.false_alarms_per_image.draws.tolist(),
             "effective_images": self.map.images,
             "images": self.images,
             "details": self.details,
@@ -84,13 +92,11 @@ class Score:
     @classmethod
     def from_plain_data(cls, data: dict[str, Any]) -> "Score":
         """Undo `as_plain_data`."""
-        return cls(
-            accuracy=Accuracy.parse(data["accuracy"]),
-            map=Estimate(np.array(data["map"]), data["effective_images"]),
-            recall=Estimate(np.array(data["recall"]), data["effective_images"]),
-            images=data["images"],
-            details=data["details"],
-        )
+        estimates = {
+            name: Estimate(np.array(data[name]), data["effective_images"], data["details"]["sampled"])
+            for name in ("map", "recall", "false_alarms_per_image")
+        }
+        return cls(Accuracy.parse(data["accuracy"]), **estimates, images=data["images"], details=data["details"])
 
 
 @dataclass(frozen=True)
@@ -155,11 +161,18 @@ def harm_to(found: Boxes, sample: Sample, classes: int, confidence: float) -> Ha
     )
 
 
-def score(detections: Iterable[Boxes], truth: Dataset, confidence: float, resamples: Array | None = None) -> Score:
+def score(
+    detections: Iterable[Boxes],
+    truth: Dataset,
+    confidence: float,
+    resamples: Array | None = None,
+    sampled: bool = False,
+) -> Score:
     """Score the detections on each image of `truth`.
 
     `resamples` [resample, image] say how often each image counts, first in the sample itself and then in each bootstrap
-    resample. Without them, every image counts once and there are no intervals.
+    resample. Without them, every image counts once and there are no intervals. `truth` is `sampled` if it is not the
+    whole dataset.
     """
     if resamples is None:
         resamples = np.ones((1, len(truth)), np.uint8)
@@ -173,35 +186,37 @@ def score(detections: Iterable[Boxes], truth: Dataset, confidence: float, resamp
         totals.update(counts)
         by_image.append([counts[outcome] for outcome in OBJECT_OUTCOMES])
 
-    tally = Tally(matches, resamples)
+    tally = Tally(matches, resamples, sampled)
     has_objects = np.array([len(image.objects) > 0 for image in matches])
-    overall_map, precision_figures, precision_details = _precision(matches, truth, resamples)
+    overall_map, precision_figures, precision_details = _precision(matches, truth, resamples, sampled)
     overall_recall, recall_figures, recall_details = _recall(tally, truth, confidence)
-    alarm_figures, alarm_details = _false_alarms(tally, truth, confidence)
+    alarms_per_image, alarm_figures, alarm_details = _false_alarms(tally, truth, confidence)
     accuracy = Accuracy(
         **precision_figures,
         **recall_figures,
         **alarm_figures,
         outcomes={outcome: totals[outcome] for outcome in OUTCOMES},
     )
-    sizes = {"images": len(truth), "images_with_objects": int(has_objects.sum())}
+    sizes = {"images": len(truth), "images_with_objects": int(has_objects.sum()), "sampled": sampled}
     details = precision_details | recall_details | alarm_details | sizes
-    return Score(accuracy, overall_map, overall_recall, by_image, details)
+    return Score(accuracy, overall_map, overall_recall, alarms_per_image, by_image, details)
 
 
-def _precision(matches: Sequence[Matches], truth: Dataset, resamples: Array) -> tuple[Estimate, _Fields, _Fields]:
+def _precision(
+    matches: Sequence[Matches], truth: Dataset, resamples: Array, sampled: bool
+) -> tuple[Estimate, _Fields, _Fields]:
     """Give the mAP, the fields of `Accuracy` that are about AP, and the intervals of the classes."""
     ranking = Ranking(matches, len(truth.names))
     precision = ranking.precision(resamples)
     sample_weights = resamples[:1]
     holds = np.array([np.bincount(image.objects, minlength=len(truth.names)) > 0 for image in matches])
-    overall = Estimate(mean_precision(precision), effective_count(resamples[0, holds.any(1)]))
+    overall = Estimate(mean_precision(precision), effective_count(resamples[0, holds.any(1)]), sampled)
     by_class = {}
     intervals = {}
     for label, name in enumerate(truth.names):
         if truth.counts[name]:
             holder_weights = resamples[0, holds[:, label]]
-            estimate = Estimate(precision[:, label].mean(1), effective_count(holder_weights))
+            estimate = Estimate(precision[:, label].mean(1), effective_count(holder_weights), sampled)
             by_class[name] = estimate.value
             intervals[name] = estimate.interval(0) if len(holder_weights) >= _MIN_HOLDERS else None
     figures = {
@@ -243,8 +258,8 @@ def _intervals(recalls: dict[str, Recall]) -> dict[str, list[float] | None]:
     return {name: recall.estimate.interval(0) for name, recall in recalls.items()}
 
 
-def _false_alarms(tally: Tally, truth: Dataset, confidence: float) -> tuple[_Fields, _Fields]:
-    """Give the fields of `Accuracy` that are about false alarms, their intervals, and the figures at each confidence.
+def _false_alarms(tally: Tally, truth: Dataset, confidence: float) -> tuple[Estimate, _Fields, _Fields]:
+    """Give the false alarms for an image, the fields of `Accuracy` about them, and the other fields of a record.
 
     An image is one of the user's, so a tile counts as its share of a scene.
     """
@@ -254,15 +269,15 @@ def _false_alarms(tally: Tally, truth: Dataset, confidence: float) -> tuple[_Fie
     per_km2 = None if areas is None else tally.false_alarms(confidence, areas)
     figures = {
         "false_alarms": per_image.total,
-        "false_alarms_per_image": per_image.rate,
-        "false_alarms_per_km2": per_km2.rate if per_km2 else None,
+        "false_alarms_per_image": per_image.rate.point,
+        "false_alarms_per_km2": per_km2.rate.point if per_km2 else None,
     }
     point_tally = tally.without_resamples()
     rows = [
         ConfidenceRow(
             confidence=level,
             recall=point_tally.recall(level).estimate.value,
-            false_alarms_per_image=point_tally.false_alarms(level, shares).rate,
+            false_alarms_per_image=point_tally.false_alarms(level, shares).rate.point,
         )
         for level in sorted({*_CONFIDENCES, confidence})
     ]
@@ -271,7 +286,7 @@ def _false_alarms(tally: Tally, truth: Dataset, confidence: float) -> tuple[_Fie
         "false_alarms_per_km2_interval": per_km2.interval if per_km2 else None,
         "by_confidence": rows,
     }
-    return figures, details
+    return per_image.rate, figures, details
 
 
 def _ground_areas(dataset: Dataset) -> Array | None:

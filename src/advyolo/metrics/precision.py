@@ -8,7 +8,8 @@ from advyolo.core.boxes import SIZES, Array
 from advyolo.metrics.matching import THRESHOLDS, Matches, concatenated, image_indices
 from advyolo.metrics.rates import defined_mean
 
-_RECALLS = np.linspace(0, 1, 101)
+_RECALL_LEVELS = 101  # from 0 to 1
+_RECALL_STEP = 0.01
 _VALUES_AT_ONCE = 1 << 21  # resamples times detections; this bounds the memory
 
 
@@ -81,11 +82,16 @@ def _class_precision(copies: Array, objects: Array, hits: Array, ignored: Array)
         precision = correct / np.maximum(counted, 1)
         best_from_here = np.maximum.accumulate(precision[:, ::-1], 1)[:, ::-1]
         recall = correct / np.maximum(objects, 1)[:, None]
-        # Each hit answers for those of the 101 levels of recall that it is the first to reach.
-        levels = _RECALLS.searchsorted(recall, "right")
-        levels[:, 1:] -= levels[:, :-1].copy()
-        result[:, threshold] = (best_from_here * levels).sum(1) / len(_RECALLS)
+        # Each hit answers for those of the levels of recall that it is the first to reach.
+        new_levels = np.diff(_levels_reached(recall), axis=1, prepend=0)
+        result[:, threshold] = np.einsum("rh,rh->r", best_from_here, new_levels) / _RECALL_LEVELS
     return np.where(objects[:, None] > 0, result, np.nan)
+
+
+def _levels_reached(recall: Array) -> Array:
+    """Count the levels that are at or below each recall, rounding each level as COCO's own code does."""
+    nearest = np.rint(recall * (_RECALL_LEVELS - 1))
+    return nearest + (nearest * _RECALL_STEP <= recall)
 
 
 def _running_totals(values: Array) -> Array:

@@ -16,6 +16,9 @@ _TAIL = 0.025  # the chance that is left on each side of an interval
 # Resamples understate both where a class has few objects. These bring the simulated coverage to 95%.
 _SPREAD = 1.2
 _BIAS = 2.5
+# A growing sample is looked at several times, and may stop on a lucky one. It needs more spread, and most when small.
+_GROWING_SPREAD = 1.35
+_SMALL_SAMPLE_SPREAD = 3  # divided by the number of images
 _WEIGHT_STEPS = 64  # the smallest weight of an image, as a whole number
 
 
@@ -69,16 +72,18 @@ class Estimate:
     """A figure on the sample, in `draws[0]`, and on each resample of it, in the other `draws`.
 
     Estimates on the same images share their resamples, so arithmetic on their draws is paired. `images` is the
-    effective number of images that the figure rests on, or infinity where that is not known.
+    effective number of images that the figure rests on, or infinity where that is not known. It is `sampled` if those
+    are not all the images, but the first of a sample that could have grown further.
     """
 
     draws: Array
     images: float = math.inf
+    sampled: bool = False
 
     @classmethod
-    def unpacked(cls, text: str, images: float = math.inf) -> "Estimate":
+    def unpacked(cls, text: str, images: float = math.inf, sampled: bool = False) -> "Estimate":
         """Read the draws that `packed` wrote."""
-        return cls(np.frombuffer(base64.b64decode(text), "<f4").astype(float), images)
+        return cls(np.frombuffer(base64.b64decode(text), "<f4").astype(float), images, sampled)
 
     @classmethod
     def mean(cls, estimates: Iterable["Estimate"]) -> "Estimate":
@@ -87,7 +92,7 @@ class Estimate:
         if not known:
             return cls(np.array([np.nan]))
         draws = np.stack([estimate.draws for estimate in known])
-        return cls(defined_mean(draws, 0), min(estimate.images for estimate in known))
+        return _derived(defined_mean(draws, 0), *known)
 
     @property
     def point(self) -> float:
@@ -113,7 +118,7 @@ class Estimate:
 
     def lost_from(self, clean: "Estimate") -> "Estimate":
         """Give the share of the `clean` figure that is lost, such as the ASR. It is undefined where that is zero."""
-        return Estimate(1 - ratio(self.draws, clean.draws), min(self.images, clean.images))
+        return _derived(1 - ratio(self.draws, clean.draws), self, clean)
 
     def interval(self, lowest: float = -np.inf, highest: float = 1.0) -> list[float] | None:
         """Give the 95% interval of a share, such as a mAP, a recall or an ASR, or None if the resamples say nothing.
@@ -139,10 +144,11 @@ class Estimate:
         if self.value is None or len(draws) < len(self.draws) / 2:
             return None
         low, middle, high = np.quantile(draws, [_TAIL, 0.5, 1 - _TAIL]).tolist()
+        spread = _GROWING_SPREAD + _SMALL_SAMPLE_SPREAD / max(self.images, 1) if self.sampled else _SPREAD
         lift = _BIAS * (middle - self.point)
         return (
-            self.point - _SPREAD * (middle - low) - max(lift, 0),
-            self.point + _SPREAD * (high - middle) - min(lift, 0),
+            self.point - spread * (middle - low) - max(lift, 0),
+            self.point + spread * (high - middle) - min(lift, 0),
         )
 
     def minus(self, other: "Estimate") -> Difference:
@@ -151,12 +157,18 @@ class Estimate:
         If it is the same in every resample, the two may still differ on images that were not seen, and the interval
         allows for those.
         """
-        gap = Estimate(self.draws - other.draws, min(self.images, other.images))
+        gap = _derived(self.draws - other.draws, self, other)
         if gap.resampled_interval is None:
             return {"difference": gap.value, "interval": None, "real": False}
         low, high = gap.resampled_interval
         if low == high:
-            margin = gap.unseen_share * max(abs(self.point), abs(other.point))
+            scale = max(abs(self.point), abs(other.point)) or 1
+            margin = gap.unseen_share * scale
             low -= margin
             high += margin
         return {"difference": gap.value, "interval": [low, high], "real": low > 0 or high < 0}
+
+
+def _derived(draws: Array, *parents: Estimate) -> Estimate:
+    """Make an estimate that was computed from others, and so is as uncertain as the least certain of them."""
+    return Estimate(draws, min(each.images for each in parents), any(each.sampled for each in parents))

@@ -25,20 +25,22 @@ class FalseAlarms(NamedTuple):
     """The detections that match no label. The `total` is a plain count, and the rate is weighted."""
 
     total: int
-    rate: float
+    rate: Estimate
     interval: list[float] | None
 
 
 class Tally:
     """The objects and the false detections of one target on a sample, from which any confidence can be judged.
 
-    `weights` [resample, image] say how often each image counts; their first row is the sample itself.
+    `weights` [resample, image] say how often each image counts; their first row is the sample itself. It is
+    `sampled` if these are not all the images.
     """
 
-    def __init__(self, images: Sequence[Matches], weights: Array) -> None:
+    def __init__(self, images: Sequence[Matches], weights: Array, sampled: bool = False) -> None:
         every = concatenated(images)
         false_scores = [image.false_scores for image in images]
         self.weights = weights.astype(float)
+        self._sampled = sampled
         self._finder_scores = every.finder_scores
         self._object_images = image_indices([image.objects for image in images])
         self._false_scores = np.concatenate(false_scores)
@@ -61,16 +63,16 @@ class Tally:
         found = self._per_image(self._object_images[among & (self._finder_scores >= confidence)])
         draws = ratio(self.weights @ found, self.weights @ objects)
         images = effective_count(self.weights[0, objects > 0])
-        return Recall(int(found.sum()), int(objects.sum()), Estimate(draws, images))
+        return Recall(int(found.sum()), int(objects.sum()), Estimate(draws, images, self._sampled))
 
     def false_alarms(self, confidence: float, extents: Array) -> FalseAlarms:
         """Give the false alarms for each unit of `extents`, which has the extent of each image, such as its area."""
         alarms = self._per_image(self._false_images[self._false_scores >= confidence])
         draws = ratio(self.weights @ alarms, self.weights @ extents)
-        estimate = Estimate(draws, effective_count(self.weights[0]))
+        estimate = Estimate(draws, effective_count(self.weights[0]), self._sampled)
         mean_extent = np.average(extents, weights=self.weights[0])
         interval = _count_interval(estimate, max(alarms.max(), 1) / mean_extent)
-        return FalseAlarms(int(alarms.sum()), estimate.point, interval)
+        return FalseAlarms(int(alarms.sum()), estimate, interval)
 
     def _per_image(self, images: Array) -> Array:
         """Count how often each image occurs among these indices."""

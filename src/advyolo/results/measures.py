@@ -91,11 +91,12 @@ class ConfidenceRow(Record):
 
 
 class Draws(Record):
-    """The mAP and the recall on one sample and on each of its resamples, as `Estimate.packed` writes them."""
+    """The mAP, the recall and the false alarms for an image, on a sample and on each resample, as packed estimates."""
 
     map: str
     recall: str
-    effective_images: float | None
+    false_alarms: str
+    effective_images: float
 
 
 class ScoreRecord(Accuracy):
@@ -110,6 +111,7 @@ class ScoreRecord(Accuracy):
     by_class_interval: Mapping[str, Interval] = {}
     recall_interval: Interval = None
     resampled_recall: str = ""
+    resampled_false_alarms: str = ""
     recall_by_class_interval: Mapping[str, Interval] = {}
     recall_by_size_interval: Mapping[str, Interval] = {}
     false_alarms_per_image_interval: Interval = None
@@ -135,16 +137,18 @@ class ScoreRecord(Accuracy):
 
     def estimate_on(self, images: int) -> Estimate:
         """Give the mAP on the first so many images: all of its own, or one of the smaller sizes of sample."""
-        draws = self._draws_on(images)
-        return Estimate.unpacked(draws.map, _or_unknown(draws.effective_images))
+        return self._estimate("map", images)
 
     def recall_estimate_on(self, images: int) -> Estimate:
         """Give the recall on the first so many images. Results from before 0.3.0 have it without resamples."""
-        draws = self._draws_on(images)
-        if draws.recall:
-            return Estimate.unpacked(draws.recall, _or_unknown(draws.effective_images))
+        if self.resampled_recall:
+            return self._estimate("recall", images)
         objects = sum(self.outcomes[outcome] for outcome in ("found", "mislabelled", "displaced", "missed"))
         return Estimate(np.array([self.outcomes["found"] / objects if objects else math.nan]))
+
+    def false_alarm_estimate_on(self, images: int) -> Estimate:
+        """Give the false alarms for an image, for a paired difference. Results from before 0.3.0 lack them."""
+        return self._estimate("false_alarms", images) if self.resampled_false_alarms else Estimate(np.array([math.nan]))
 
     def pairs_with(self, other: "ScoreRecord") -> bool:
         """Tell whether two scores on one dataset both have draws on the images of the smaller, and so can be paired."""
@@ -154,15 +158,12 @@ class ScoreRecord(Accuracy):
         has_draws = smaller.images == larger.images or str(smaller.images) in larger.smaller_samples
         return has_draws and smaller.order == larger.order
 
-    def _draws_on(self, images: int) -> Draws:
+    def _estimate(self, figure: str, images: int) -> Estimate:
+        """Unpack one of the figures of `Draws`, on the first so many images."""
         if images == self.images:
-            return Draws(map=self.resampled_map, recall=self.resampled_recall, effective_images=self.effective_images)
-        return self.smaller_samples[str(images)]
-
-
-def _or_unknown(effective_images: float | None) -> float:
-    """Give the effective number of images as an `Estimate` takes it, where infinity means that it is not known."""
-    return math.inf if effective_images is None else effective_images
+            return Estimate.unpacked(self[f"resampled_{figure}"], self.effective_images or math.inf, self.sampled)
+        draws = self.smaller_samples[str(images)]
+        return Estimate.unpacked(draws[figure], draws.effective_images, sampled=True)
 
 
 class CellRecord(Record):

@@ -36,7 +36,7 @@ class Cache:
     def key(self, *parts: Any) -> Key:
         """Give the key of a result that these parts decide."""
         setup = self.setup
-        return Key.of("engine", setup.dataset.digest, setup.framing, setup.workers.hardware, parts, once=self.run)
+        return Key.of(setup.dataset.digest, setup.framing, setup.workers.hardware, parts, once=self.run)
 
     def target_key(self, target: Model) -> Key:
         """Give the key under which a target's detections are kept."""
