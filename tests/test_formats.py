@@ -35,6 +35,11 @@ ROLABELIMG = (
     "<robndbox><cx>50</cx><cy>40</cy><w>20</w><h>20</h><angle>1.5707963</angle></robndbox></object>\n</annotation>\n"
 )
 SQUARE = {"type": "Polygon", "coordinates": [[[40, 30], [60, 30], [60, 50], [40, 50], [40, 30]]]}
+LABELME = {"shapes": [{"label": "ship", "shape_type": "rectangle", "points": [[60, 30], [40, 50]]}]}
+CVAT = (
+    '<annotations>\n<image id="0" name="a.png" width="100" height="80">\n'
+    '<box label="ship" xtl="40.00" ytl="30.00" xbr="60.00" ybr="50.00"/>\n</image>\n</annotations>\n'
+)
 
 
 def collection(**properties):
@@ -52,6 +57,8 @@ LAYOUTS = {
     "coco": ("images/a.png", "annotations/instances.json", json.dumps(COCO, indent=1)),
     "fair1m": ("images/a.tif", "labelXml/a.xml", FAIR1M),
     "rolabelimg": ("a.png", "a.xml", ROLABELIMG),
+    "labelme": ("a.png", "a.json", json.dumps(LABELME, indent=1)),
+    "cvat": ("images/a.png", "annotations.xml", CVAT),
     "geojson": ("a.tif", "a.geojson", collection(label="ship")),
     "xview": (
         "train_images/5.tif",

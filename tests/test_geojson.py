@@ -168,7 +168,7 @@ def test_the_property_that_names_the_class(tmp_path):
     ("change", "crs", "cause"),
     [
         ({"geometry": {"type": "Point", "coordinates": [5, 5]}}, None, "feature 2: is a Point"),
-        ({"geometry": {"type": "Polygon", "coordinates": []}}, None, "feature 2"),
+        ({"geometry": {"type": "Polygon", "coordinates": [[[1, 2], [3, 4]]]}}, None, "feature 2: .*three corners"),
         ({"properties": {"class": None}}, None, "feature 2: its 'class' names no class"),
         ({}, "crs.wkt", "no EPSG code"),
         ({}, "EPSG:1", "crs"),

@@ -17,7 +17,7 @@ from advyolo.core.errors import InputError
 from advyolo.datasets.keywords import dataset_reader
 
 ROW, DOTA = LAYOUTS["yolo"][2], LAYOUTS["dota"][2]
-PAIRED = ["yolo", "dota", "visdrone", "voc", "fair1m", "rolabelimg", "geojson"]
+PAIRED = ["yolo", "dota", "visdrone", "voc", "fair1m", "rolabelimg", "geojson", "labelme"]
 
 
 def read(data, split=None, limit=None, **options):
@@ -32,7 +32,7 @@ def sized(width, height):
     return VOC.replace("<object>", f"<size><width>{width}</width><height>{height}</height></size><object>")
 
 
-@pytest.mark.parametrize("name", ["voc", "coco", "fair1m"])
+@pytest.mark.parametrize("name", ["voc", "coco", "fair1m", "cvat"])
 def test_labels_that_state_another_size_are_refused_until_the_user_chooses(tmp_path, name):
     laid_out(tmp_path, name, lambda text: sized(100, 80) if name == "voc" else text)
     picture(tmp_path / LAYOUTS[name][0], 200, 240)
@@ -104,12 +104,12 @@ def test_the_first_notes_show_every_kind(tmp_path):
 
 
 UNREAD = {
-    "a.json": '{"shapes": [{"label": "ship", "points": [[16, 24], [48, 40]]}], "imagePath": "a.png"}',
+    "a.json": '{"objects": [{"label": "ship", "points": [[16, 24], [48, 40]]}], "image": "a.png"}',
     "all.csv": "image_path,xmin,ymin,xmax,ymax,label\na.png,16,24,48,40,ship\n",
     "boxes.tsv": "a\t16\t24\t48\t40\n",
     "list.txt": "a.png 16,24,48,40,0\n",
     "annotations/val.json": '{"images": [{"filename": "a.png"}], "annotation": [{"bbox": [16, 24, 32, 16]}]}',
-    "cvat.xml": '<annotations><image name="a.png"><box label="ship" xtl="16" ytl="24"/></image></annotations>',
+    "dlib.xml": '<dataset><image file="a.png"><box left="16" top="24" width="32" height="16"/></image></dataset>',
     "via.json": '{"a.png1": {"regions": [{"shape_attributes": {"x": 16, "y": 24}}]}}',
     "metadata.jsonl": '{"objects": {"bbox": [[16, 24, 32, 16]]}}',
     "ann/a.png.json": '{"objects": [{"points": {"exterior": [[16, 24], [48, 40]]}}]}',
@@ -285,7 +285,7 @@ def test_rolabelimg_and_cvat_turn_boxes_clockwise(tmp_path):
     picture(tmp_path / "a.png")
     box = "<robndbox><cx>32</cx><cy>32</cy><w>32</w><h>16</h><angle>0.523599</angle></robndbox>"
     turned = "<attributes><attribute><name>rotation</name><value>30</value></attribute></attributes>"
-    upright = "<bndbox><xmin>17</xmin><ymin>25</ymin><xmax>49</xmax><ymax>41</ymax></bndbox>"
+    upright = "<bndbox><xmin>16</xmin><ymin>24</ymin><xmax>48</xmax><ymax>40</ymax></bndbox>"
     for content in (box, upright + turned):
         put(tmp_path / "a.xml", f"<annotation><object><name>ship</name>{content}</object></annotation>")
         expected = [[[22.14, 17.07], [49.86, 33.07], [41.86, 46.93], [14.14, 30.93]]]

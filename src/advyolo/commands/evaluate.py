@@ -6,9 +6,8 @@ from pathlib import Path
 from advyolo.commands.calling import command
 from advyolo.commands.named import defences_in
 from advyolo.core.errors import require
-from advyolo.core.files import existing
 from advyolo.datasets.dataset import Dataset
-from advyolo.datasets.predictions import read_results, spellings_in
+from advyolo.datasets.predictions import separate_results
 from advyolo.datasets.reading import PROVENANCE
 from advyolo.engine import exports
 from advyolo.engine.experiment import Experiment
@@ -23,28 +22,26 @@ from advyolo.settings.groups import EngineSettings
 
 @command(EvaluateSettings)
 def evaluate(settings: EvaluateSettings) -> Evaluation:
-    """Score targets on a dataset, clean or attacked. A target may also be a COCO results file (`.json`)."""
+    """Score targets on a dataset, clean or attacked. A target may also be saved results: COCO's or DOTA's."""
     check_confidence(settings.confidence)
-    listed = [str(item) for item in settings.target if str(item).lower().endswith(".json")]
-    files = list(map(existing, listed))
-    models = [item for item in settings.target if str(item) not in listed]
+    saved, models = separate_results(settings.target)
     setup = Setup.open(
         settings.data,
         settings.keywords(EngineSettings),
         models,
         defences=defences_in(settings.defence),
-        spellings=[name for file in files for name in spellings_in(file)],
+        spellings=[name for results in saved for name in results.class_names],
     )
     dataset = setup.dataset
     if settings.detections:
         exports.check_folder(Path(settings.detections), dataset)
     require(dataset.labelled, f"{dataset.path}: has no labels to score against; `audit` can measure agreement there")
-    names = [*(file.stem for file in files), *(model.name for model in setup.targets)]
-    require(len(set(names)) == len(names), "a results file has the same stem as another target; rename it")
+    names = [*(results.name for results in saved), *(model.name for model in setup.targets)]
+    require(len(set(names)) == len(names), "a results file or folder has the same name as another target; rename it")
 
     scores = {}
-    for file in files:
-        scores[file.stem] = score(read_results(file, dataset, setup.origin), dataset, settings.confidence)
+    for results in saved:
+        scores[results.name] = score(results.boxes(dataset, setup.origin), dataset, settings.confidence)
     scores |= _score_detectors(setup, settings)
     return Evaluation(**{name: _target_accuracy(scores[name], dataset, settings.confidence) for name in names})
 

@@ -20,7 +20,7 @@ VALID = {
 
 @dataclass(frozen=True)
 class Choices:
-    """None leaves a choice to the evidence in the files. `docs/data.md` describes each."""
+    """The user's answers, one for each option of the same name. None leaves a choice to the evidence in the files."""
 
     images: Path | None = None
     labels: str | None = None
@@ -33,11 +33,13 @@ class Choices:
 
     def __post_init__(self) -> None:
         for name, valid in VALID.items():
-            if (value := getattr(self, name)) not in (None, *valid):
+            value = getattr(self, name)
+            if value is not None and value not in valid:
                 raise unknown(f"--{name.replace('_', '-')}", value, valid)
-        self.scale()
+        self.parsed_levels()  # refuse a malformed value now
 
-    def scale(self) -> Levels | None:
+    def parsed_levels(self) -> Levels | None:
+        """Return `levels` as a method's name, or as the two values that become 0 and 255."""
         if self.levels in (None, HIGH_BYTE, STRETCH):
             return self.levels
         with located(f"--levels takes {HIGH_BYTE}, {STRETCH} or LOW,HIGH"):
@@ -45,15 +47,14 @@ class Choices:
         require(low < high, f"--levels {self.levels}: LOW should be below HIGH")
         return low, high
 
-    def wanted(self, files: list[Path], root: Path) -> list[Path]:
-        """The label files that `labels` picks: it is a path, or the name of a file or folder, or a part of one."""
-        if self.labels is None or not files:
+    def pick_label_files(self, files: list[Path], root: Path) -> list[Path]:
+        """Keep the files that `labels` picks: as a path, else as a name in their path, else as a part of a name."""
+        if self.labels is None:
             return files
+        as_path = Path(self.labels).absolute()
+        if inside := [file for file in files if file.absolute().is_relative_to(as_path)]:
+            return inside
         text = folded(self.labels).replace("\\", "/").strip("/")
-        place = Path(self.labels).absolute()
-        below = {file: f"/{folded(file.relative_to(root).as_posix())}/" for file in files}
-        return (
-            [file for file in files if file.absolute().is_relative_to(place)]
-            or [file for file in files if f"/{text}/" in below[file]]
-            or [file for file in files if text in below[file]]
-        )
+        paths = {file: f"/{folded(file.relative_to(root).as_posix())}/" for file in files}
+        by_whole_name = [file for file in files if f"/{text}/" in paths[file]]
+        return by_whole_name or [file for file in files if text in paths[file]]

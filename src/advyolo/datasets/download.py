@@ -19,6 +19,7 @@ SHA256 = "3e8c0299bad6b5d2b4d4034095c3581f50a02bc0dcb97fca70f6ad739f7cbf53"
 
 
 def nwpu() -> Path:
+    """Return the dataset's folder in the cache, after downloading, checking and unpacking it if it is not there."""
     import pooch
 
     folder = cache_folder() / "data" / "nwpu"
@@ -37,6 +38,7 @@ def nwpu() -> Path:
 
 
 def _unpack(path: Path, folder: Path) -> None:
+    """Unpack an archive as `folder`, whole or not at all. One that is too large or leads outside it is refused."""
     scratch = folder.with_suffix(".partial")
     shutil.rmtree(scratch, ignore_errors=True)
     with zipfile.ZipFile(path) as archive:
@@ -49,5 +51,5 @@ def _unpack(path: Path, folder: Path) -> None:
 
 
 def is_wanted(data: object, beside: Path = Path()) -> bool:
-    """Whether `data` names the download, and not a folder that is called the same."""
+    """Tell whether `data` names the download. It does not if a folder of that name lies in `beside`."""
     return str(data).lower() == "nwpu" and not (beside / str(data)).exists()

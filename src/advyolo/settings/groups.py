@@ -125,14 +125,19 @@ class ReadingSettings(Settings):
 
     _: KW_ONLY
     split: Annotated[
-        str | None, _reading("train, val, trainval, test, held-out or all (default: val, else test, else all)", "NAME")
+        str | None,
+        _reading(
+            "train, val, trainval, test, held-out, all, or a list of the dataset's own (default: val, else test, else "
+            "all)",
+            "NAME",
+        ),
     ] = None
     limit: Limit = None
     format: Annotated[
         str | None,
         _reading(
-            "nwpu, hrsc2016, yolo, dota, visdrone, fair1m, voc, cvat, coco, labelme, xview, geojson or images "
-            "(default: by layout)",
+            "nwpu, hrsc2016, yolo, dota, visdrone, fair1m, voc, coco, xview, geojson, darknet, cvat, labelme or "
+            "images (default: by layout)",
             "NAME",
         ),
     ] = None
@@ -155,7 +160,7 @@ class ReadingSettings(Settings):
         str | None, _reading("of GeoJSON labels: map or pixel (default: whichever fits the image)", "KIND")
     ] = None
     class_property: Annotated[
-        str | None, _reading("the property of GeoJSON features that names their class", "NAME")
+        str | None, _reading("the property of GeoJSON features that names their class, or none for one class", "NAME")
     ] = None
     levels: Annotated[
         str | Sequence[float] | None,

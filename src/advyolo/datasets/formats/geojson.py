@@ -2,191 +2,119 @@
 
 import re
 from collections import defaultdict
-from functools import cache, partial
+from functools import partial
 from pathlib import Path
 
 from advyolo.core.boxes import Size
-from advyolo.core.errors import InputError
 from advyolo.datasets.choices import Choices
 from advyolo.datasets.discovery import folders, pairing
+from advyolo.datasets.formats import geojson_shared
+from advyolo.datasets.formats.geojson_shared import numbers_in, splits_of
 from advyolo.datasets.geo import features
-from advyolo.datasets.geo.features import Layer
-from advyolo.datasets.geo.ground import Atlas
-from advyolo.datasets.images.image_file import ImageFile
-from advyolo.datasets.listing import Entry, Label, Listing, Splits
+from advyolo.datasets.geo.layers import LayerReader, merge_labels
+from advyolo.datasets.labels import Label
+from advyolo.datasets.listing import Entry, Listing
 
-Found = dict[Path, list[Label]]
-_AFFIXES = (r"[-_. ]+([a-z]+|v\d+|\(\d+\))$", r"^[a-z]+[-_. ]+")
+_LAST_WORD = r"[-_. ]+([a-z]+|v\d+|\(\d+\))$"
+_FIRST_WORD = r"^[a-z]+[-_. ]+"
+_DEPTH_BELOW_FILE = 3
+OwnFiles = dict[Path, list[Path]]  # for each image, the label files that are named for it
 
 
 def read(root: Path, choices: Choices) -> Listing | None:
-    if root.is_file() and root.suffix.lower() in folders.READ_SUFFIXES:
-        beside = folders.find(root.parent, f"{root.stem}.geojson")
-        top = root.parent
-        files = [beside] if beside else []
-        images = [root]
-    else:
-        top = root.parent if root.is_file() else root
-        files = choices.wanted(features.files(root), top)
-        if root.is_file() and pairing.likeness(root.absolute().parent.name) < 0:
-            top = root.absolute().parent.parent
-            files = [file.absolute() for file in files]
-        images = folders.images(choices.images or top, 3 if root.is_file() else 64) if files else []
+    """List a folder with GeoJSON files, one such file with the images near it, or one image with the file beside it."""
+    top, files, images = _find_files(root, choices)
     if not files:
         return None
-    listing = Listing(files=set(files))
-    images = _scenes(images, choices.images or top)
-    own = pairing.by_stem(dict.fromkeys(images, choices.images or top), dict.fromkeys(files, top), top)
-    claimed = {file for found in own.values() for file in found}
-    own = {
-        image: [pairing.only(found, f"the labels of {image.name}", "--labels")] if found else []
-        for image, found in own.items()
-    }
-    shared = _by_affix(sorted(set(files) - claimed), own)
-    if not shared and root.is_file():
-        own = {image: found for image, found in own.items() if found}
-    if numbered := _by_numbers(shared, [image for image in own if not own[image]]):
-        own = own | numbered
-        shared = []
-    for image, found in own.items():
+    image_top = choices.images or top
+    images = _without_masks_and_previews(images, image_top)
+    own_files = _pair_by_stem(images, image_top, files, top)
+    paired = {file for found in own_files.values() for file in found}
+    for image, found in own_files.items():
         if found:
-            listing.entries.append(Entry(image, partial(_own, choices, image, found), _splits(top, image, *found)))
-    _add_shared(listing, top, shared, [image for image in own if not own[image]], choices)
+            own_files[image] = [pairing.only(found, f"the labels of {image.name}", "--labels")]
+    shared_files = _pair_by_extra_word(sorted(set(files) - paired), own_files)
+    if not shared_files and root.is_file():  # the other images nearby are no part of the data
+        own_files = {image: found for image, found in own_files.items() if found}
+    shared_files = _pair_by_numbers(shared_files, own_files, top)
+    listing = Listing(files=set(files))
+    reader = LayerReader(files, choices)
+    for image, found in own_files.items():
+        if found:
+            read_labels = partial(_read_own_files, reader, image, found)
+            listing.entries.append(Entry(image, read_labels, splits_of(top, image, *found)))
+    other_images = [image for image, found in own_files.items() if not found]
+    geojson_shared.add_images(listing, top, shared_files, other_images, reader)
     return listing
 
 
-def _scenes(images: list[Path], top: Path) -> list[Path]:
-    """Without masks, and without the preview that lies beside a GeoTIFF."""
-    kept = [path for path in images if pairing.likeness(*folders.below(path, top)) >= 0] or images
-    tiffs = {path.with_suffix(""): path for path in kept if path.suffix.lower() in folders.TIFF_SUFFIXES}
-    return [path for path in kept if tiffs.get(path.with_suffix(""), path) == path]
+def _find_files(root: Path, choices: Choices) -> tuple[Path, list[Path], list[Path]]:
+    """Return the dataset's top folder, its GeoJSON files and its images."""
+    if root.is_file() and root.suffix.lower() in folders.READ_SUFFIXES:
+        beside = folders.find(root.parent, f"{root.stem}.geojson")
+        return root.parent, [beside] if beside else [], [root]
+    top = root.parent if root.is_file() else root
+    files = choices.pick_label_files(features.find_files(root), top)
+    if not files:
+        return top, [], []
+    if root.is_dir():
+        return top, files, folders.images(choices.images or top)
+    if folders.named_for_labels(root.absolute().parent.name):  # the images lie beside that folder
+        top = root.absolute().parent.parent
+        files = [root.absolute()]
+    return top, files, folders.images(choices.images or top, _DEPTH_BELOW_FILE)
 
 
-def _splits(top: Path, *paths: Path) -> Splits:
-    named = (folders.split_named_in(*folders.below(path, top)) for path in paths if path.is_relative_to(top))
-    return tuple(filter(None, named))[:1]
+def _without_masks_and_previews(images: list[Path], top: Path) -> list[Path]:
+    """Leave out the images in folders of masks, and any that lies beside a GeoTIFF of its stem."""
+    scenes = [path for path in images if not folders.named_for_labels(*folders.between(top, path))] or images
+    tiffs = {path.with_suffix(""): path for path in scenes if path.suffix.lower() in folders.TIFF_SUFFIXES}
+    return [path for path in scenes if tiffs.get(path.with_suffix(""), path) == path]
 
 
-def _by_affix(files: list[Path], own: dict[Path, list[Path]]) -> list[Path]:
-    """Give an image the files whose stems are its own and one more word, as `a_ships` or `a.tif`. Returns the rest."""
-    stems = defaultdict(list)
+def _pair_by_stem(images: list[Path], image_top: Path, files: list[Path], top: Path) -> OwnFiles:
+    return pairing.by_stem(dict.fromkeys(images, image_top), dict.fromkeys(files, top), top)
+
+
+def _pair_by_extra_word(files: list[Path], own_files: OwnFiles) -> list[Path]:
+    """Give an image the files whose stem is its own and one more word, as `a_ships` or `a.tif`. Returns the rest."""
+    images_by_stem = defaultdict(list)
+    for image in own_files:
+        images_by_stem[folders.folded(image.stem)].append(image)
     rest = []
-    for image in own:
-        stems[folders.folded(image.stem)].append(image)
     for file in files:
-        shorter = {re.sub(affix, "", folders.folded(file.stem)) for affix in _AFFIXES}
-        if len(images := [image for stem in shorter for image in stems.get(stem, [])[:2]]) == 1:
-            own[images[0]].append(file)
+        shorter_stems = {re.sub(word, "", folders.folded(file.stem)) for word in (_LAST_WORD, _FIRST_WORD)}
+        images = [image for stem in shorter_stems for image in images_by_stem[stem]]
+        if len(images) == 1:
+            own_files[images[0]].append(file)
         else:
             rest.append(file)
     return rest
 
 
-def _by_numbers(files: list[Path], images: list[Path]) -> dict[Path, list[Path]]:
-    """As SpaceNet pairs `buildings_AOI_2_img7` with `RGB_AOI_2_img7`. It must hold for every file, and for several."""
-    labels, pictures = ({tuple(re.findall(r"\d+", p.stem)): p for p in paths} for paths in (files, images))
-    unique = len(labels) == len(files) > 1 and len(pictures) == len(images)
-    return (
-        {pictures[key]: [file] for key, file in labels.items()} if unique and labels.keys() <= pictures.keys() else {}
-    )
+def _pair_by_numbers(files: list[Path], own_files: OwnFiles, top: Path) -> list[Path]:
+    """Pair files with images by the numbers in their stems, as SpaceNet's `buildings_AOI_2_img7` and `RGB_AOI_2_img7`.
 
-
-def _own(choices: Choices, image: Path, files: list[Path], size: Size, notes: list[str]) -> list[Label]:
-    layers = {file: _on_one(Layer.read(file, choices, notes), image, choices, notes) for file in files}
-    return _merged(image, layers, size, notes)
-
-
-def _on_one(layer: Layer, image: Path, choices: Choices, notes: list[str]) -> list[Label]:
-    if not layer.outlines:
-        return []
-    opened = [ImageFile.open(image)]
-    if found := layer.labels(opened, atlas := Atlas(opened), choices, notes):
-        return found[image]
-    hint = "if they are pixels, say --coordinates pixel" if atlas else "the image has no geotransform"
-    raise InputError(f"{layer.path}: none of its features lie on {image}; {hint}")
-
-
-def _add_shared(listing: Listing, top: Path, files: list[Path], images: list[Path], choices: Choices) -> None:
-    """Such a file serves images that have none of their own: those of its split, in the nearest folder with any."""
-    by_folder = defaultdict(list)
-    for image in images:
-        for folder in (*image.parents, None):
-            by_folder[folder].append(image)
-
-    @cache
-    def scope(folder: Path | None, split: str | None) -> tuple[list[ImageFile], Atlas, folders.Tails]:
-        near = [image for image in by_folder[folder] if not split or _splits(top, image) in ((), (split,))]
-        opened = [ImageFile.open(image) for image in near if folders.is_read(image)]
-        return opened, Atlas(opened), folders.Tails(near, stems=True)
-
-    layers: dict[Path, dict[Path, list[Label]]] = defaultdict(dict)
-    named: dict[Path, Splits] = defaultdict(tuple)
-    covered = set()
-    unplaced = []
+    This must work for every file, and there must be several. Returns the files that stay unpaired: none, or all.
+    """
+    images_by_numbers = defaultdict(list)
+    for image, found in own_files.items():
+        if not found:
+            images_by_numbers[numbers_in(image)].append(image)
+    file_numbers = set(map(numbers_in, files))
+    if len(files) < 2 or len(file_numbers) < len(files) or not file_numbers <= images_by_numbers.keys():
+        return files
     for file in files:
-        notes: list[str] = []
-        split = folders.split_named_in(*folders.below(file, top), file.stem)
-        where = next((folder for folder in file.parents if folder in by_folder and folder != top), None), split
-        layer = Layer.read(file, choices, notes) if images else None
-        found = _shared(layer, *scope(*where), choices, notes) if layer else {}
-        if layer and not found:
-            unplaced += [(file, name, split) for name in set(layer.names)]
-        for note in notes if found else [f"{file}: has no image: none without a file of its own lies under it"]:
-            listing.note(note, (split,) if split else None)
-        for image, labels in found.items():
-            layers[image][file] = labels
-            named[image] += (split,) if split else ()
-        covered |= {where} if found else set()
-    placed = {label.name for held in layers.values() for labels in held.values() for label in labels}
-    for file, name, split in unplaced:
-        if placed and name not in placed:
-            cause = (
-                f"{file}: holds the only {name!r}, but lies on no image; state its crs, or leave it out with --labels"
-            )
-            listing.refuse(cause, (split,) if split else None)
-    served = {image.path for where in covered for image in scope(*where)[0]}
-    for image in images:
-        if image in layers:
-            splits = _splits(top, image) or tuple(dict.fromkeys(named[image]))
-            listing.entries.append(Entry(image, partial(_merged, image, layers[image]), splits))
-        elif image in served:
-            listing.add_unlabelled(
-                image, _splits(top, image), choices.missing_labels or "empty", "has no feature on it"
-            )
-        else:
-            listing.add_unlabelled(image, _splits(top, image), choices.missing_labels or "skip")
+        rivals = images_by_numbers[numbers_in(file)]
+        if len(rivals) > 1 and len({splits_of(top, image) for image in rivals}) == 1:
+            raise geojson_shared.several_kinds_error(file, rivals)
+    if any(len(images) > 1 for images in images_by_numbers.values()):
+        return files
+    for file in files:
+        own_files[images_by_numbers[numbers_in(file)][0]] = [file]
+    return []
 
 
-def _shared(
-    layer: Layer, images: list[ImageFile], atlas: Atlas, tails: folders.Tails, choices: Choices, notes: list[str]
-) -> Found:
-    rows = defaultdict(list)
-    for at, name in enumerate(layer.images):
-        rows[name].append(at)
-    matches = {name: tails.find(name)[1] for name in rows}
-    if not any(matches.values()):
-        return layer.labels(images, atlas, choices, notes)
-    found: Found = defaultdict(list)
-    for name, paths in matches.items():
-        if paths:
-            image = pairing.only(paths, f"{layer.path.name}'s {name}", "--images")
-            found[image] += _on_one(layer.part(rows[name]), image, choices, notes)
-        else:
-            notes.append(f"{layer.path}: its image {name} is missing, so those features are skipped")
-    return found
-
-
-def _merged(image: Path, layers: dict[Path, list[Label]], size: Size, notes: list[str]) -> list[Label]:
-    """Files may add to one another only with different classes."""
-    merged: list[Label] = []
-    holders: dict[str | None, Path] = {}
-    for file, labels in layers.items():
-        names = {label.name for label in labels}
-        if (rival := next((holders[name] for name in names if name in holders), None)) is None:
-            holders |= dict.fromkeys(names, file)
-            merged += labels
-        elif layers[rival] == labels:
-            notes.append(f"{file}: repeats labels of {rival.name}, which are read once")
-        else:
-            raise InputError(f"{rival} and {file}: both could be the labels of {image.name}; choose with --labels")
-    return merged
+def _read_own_files(reader: LayerReader, image: Path, files: list[Path], size: Size, notes: list[str]) -> list[Label]:
+    labels_by_file = {file: reader.read(file, notes).labels_on_image(image, notes) for file in files}
+    return merge_labels(image, labels_by_file, notes)

@@ -9,9 +9,11 @@ from advyolo.core.boxes import Size
 from advyolo.core.errors import require
 from advyolo.core.parsing import identifier, located, number, read_head, split_row, whole
 from advyolo.datasets.choices import Choices
-from advyolo.datasets.discovery import folders, pairing
+from advyolo.datasets.discovery import folders
+from advyolo.datasets.discovery.image_finder import ImageFinder
 from advyolo.datasets.geo import features
-from advyolo.datasets.listing import Entry, Label, Listing
+from advyolo.datasets.labels import Label
+from advyolo.datasets.listing import Entry, Listing, as_splits
 
 NAMES = {
     11: "Fixed-wing Aircraft", 12: "Small Aircraft", 13: "Cargo Plane", 15: "Helicopter", 17: "Passenger Vehicle",
@@ -30,61 +32,71 @@ _UNLISTED = (75, 82)  # in the published file, but not among the challenge's cla
 
 
 def read(root: Path, choices: Choices) -> Listing | None:
-    found = [path for path in features.files(root) if '"bounds_imcoords"' in read_head(path)]
-    if not (files := choices.wanted(found, root if root.is_dir() else root.parent)):
+    """List the images that xView's label files name. Any other image is unlabelled."""
+    files = [path for path in features.find_files(root) if '"bounds_imcoords"' in read_head(path)]
+    files = choices.pick_label_files(files, root if root.is_dir() else root.parent)
+    if not files:
         return None
     listing = Listing(tuple(NAMES.values()), files=set(files))
-    finder = pairing.Finder(root, choices.images)
+    finder = ImageFinder(root, choices.images)
     for path in files:
-        split = folders.split_named_in(*folders.below(path, root), path.stem)
-        splits = (split,) if split and path != root else ()
-        notes = list[str]()
-        labels = _labels(path, notes)
-        images = finder.find(path, labels, split)
-        require(
-            images,
-            f"{path}: found none of its images, such as {next(iter(labels), '')}; name their folder with --images",
-        )
-        notes += [f"{path}: its image {name} is missing, so its labels are skipped" for name in labels.keys() - images]
-        for note in sorted(notes):
-            listing.note(note, splits)
-        for name, image in images.items():
-            listing.entries.append(Entry(image, partial(_given, labels[name]), splits, origin=path))
+        _add_file(listing, root, path, finder)
     listing.merge_repeats()
     listing.entries.sort(key=lambda entry: entry.image)
     labelled = {entry.image for entry in listing.entries}
     for image in folders.images((choices.images or root).absolute()):
         if image not in labelled:
-            split = folders.split_named_in(image.parent.name)
-            listing.add_unlabelled(image, (split,) if split else (), choices.missing_labels or "skip", "has no labels")
+            splits = as_splits(folders.split_named_in(image.parent.name))
+            listing.add_unlabelled(image, splits, choices.missing_labels or "skip", "has no labels")
     return listing
 
 
-def _labels(path: Path, notes: list[str]) -> dict[str, list[Label]]:
+def _add_file(listing: Listing, root: Path, path: Path, finder: ImageFinder) -> None:
+    """Add one label file's images. Some may be missing, as one is in the published dataset."""
+    split = folders.split_named_in(*folders.between(root, path), path.stem)
+    splits = () if path == root else as_splits(split)
+    notes: list[str] = []
+    labels = _labels_by_image(path, notes)
+    images = finder.find(path, labels, split)
+    example = next(iter(labels), "")
+    require(images, f"{path}: found none of its images, such as {example}; name their folder with --images")
+    notes += [f"{path}: its image {name} is missing, so its labels are skipped" for name in labels.keys() - images]
+    for note in sorted(notes):
+        listing.note(note, splits)
+    for name, image in images.items():
+        listing.entries.append(Entry(image, partial(_already_read, labels[name]), splits, annotation_file=path))
+
+
+def _labels_by_image(path: Path, notes: list[str]) -> dict[str, list[Label]]:
+    """Parse the features, and group them by the name of their image."""
     labels: dict[str, list[Label]] = defaultdict(list)
     skipped = Counter[str]()
-    for count, feature in enumerate(features.read_features(path)[0], 1):
+    for count, feature in enumerate(features.read_collection(path).features, 1):
         with located(f"{path}, feature {count}"):
-            about = feature["properties"]
-            kind = whole(about["type_id"])
-            box = _box(about["bounds_imcoords"])
-            found = labels[identifier(about["image_id"])]
-            if kind in _UNLISTED or not box:
-                skipped[f"have the type_id {kind}, which is no class" if box else "have no box"] += 1
-            elif kind in NAMES:
-                found.append(Label(NAMES[kind], box))
+            properties = feature["properties"]
+            type_id = whole(properties["type_id"])
+            box = _parse_bounds(properties["bounds_imcoords"])
+            image_labels = labels[identifier(properties["image_id"])]
+            if not box:
+                skipped["have no box"] += 1
+            elif type_id in _UNLISTED:
+                skipped[f"have the type_id {type_id}, which is no class"] += 1
+            elif type_id in NAMES:
+                image_labels.append(Label(NAMES[type_id], box))
             else:
-                raise ValueError(f"type_id {kind} is not among xView's classes")
+                raise ValueError(f"type_id {type_id} is not among xView's classes")
     notes += [f"{path}: {count} of its features {why}, and are skipped" for why, count in skipped.items()]
     return labels
 
 
-def _box(bounds: Any) -> tuple[float, ...]:
-    box = tuple(map(number, split_row(bounds) if isinstance(bounds, str) else bounds or ()))
+def _parse_bounds(bounds: Any) -> tuple[float, ...]:
+    """Parse a box that is written as text or as a list. An empty one gives ()."""
+    values = split_row(bounds) if isinstance(bounds, str) else bounds
+    box = tuple(map(number, values or ()))
     if len(box) not in (0, 4):
         raise ValueError("bounds_imcoords should be left,top,right,bottom")
     return box
 
 
-def _given(labels: list[Label], size: Size, notes: list[str]) -> list[Label]:
+def _already_read(labels: list[Label], size: Size, notes: list[str]) -> list[Label]:
     return labels

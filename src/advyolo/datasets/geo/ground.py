@@ -4,6 +4,7 @@ import math
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice, product
+from pathlib import Path
 from statistics import median
 from typing import Any
 
@@ -11,89 +12,134 @@ import numpy as np
 
 from advyolo.core.boxes import Array
 from advyolo.datasets.geo import georeference
+from advyolo.datasets.geo.features import Outline
 from advyolo.datasets.images.image_file import ImageFile
 
-Outline = list[float]  # x, y, x, y...
 Placed = dict[ImageFile, list[tuple[int, Outline]]]  # for each image, outlines by their number, in its pixels
-_MOST_CELLS_ACROSS = 64
+Extent = tuple[float, float, float, float]  # west, south, east, north
+_MAX_CELLS_ACROSS_IMAGE = 64
+_SAME_GROUND = 0.04  # the share of an image's side by which the extents of two images of one scene may differ
 
 
 def touches(outline: Outline, image: ImageFile) -> bool:
+    """Tell whether the box around an outline in pixels overlaps the image."""
     xs = outline[0::2]
     ys = outline[1::2]
-    return max(xs) > 0 and max(ys) > 0 and min(xs) < image.size[0] and min(ys) < image.size[1]
+    width, height = image.size
+    return max(xs) > 0 and max(ys) > 0 and min(xs) < width and min(ys) < height
 
 
 class Atlas:
-    """Those of the images that have a geotransform, in a grid of cells, so that an outline finds its own at once."""
+    """Where images lie on the ground. It holds those that have a geotransform, and is false if none has."""
 
     def __init__(self, images: Iterable[ImageFile]) -> None:
         by_crs = defaultdict(list)
         for image in images:
             if grid := georeference.map_grid(image):
-                by_crs[grid[0] or None].append((image, grid[1]))
-        self._sheets = {crs: _Sheet(members) for crs, members in by_crs.items()}
+                crs, to_map = grid
+                by_crs[crs or None].append((image, to_map))
+        self._indexes = {crs: _GroundIndex(members) for crs, members in by_crs.items()}
 
     def __bool__(self) -> bool:
-        return bool(self._sheets)
+        return bool(self._indexes)
 
     @property
     def is_geographic(self) -> bool:
-        return all(crs is None or crs.is_geographic for crs in self._sheets)
+        """Whether no image has projected coordinates, such as metres."""
+        return all(crs is None or crs.is_geographic for crs in self._indexes)
 
     def place(self, outlines: Sequence[Outline], crs: Any = None) -> Placed:
-        """Where the outlines or an image state no CRS, the two are taken to share one."""
+        """Put outlines on the images that they touch. If they or an image state no CRS, the two share one."""
         placed: Placed = defaultdict(list)
-        for own, sheet in self._sheets.items():
-            for index, outline in enumerate(_projected(outlines, crs, own) if crs and own and crs != own else outlines):
-                for image, pixels in sheet.place(outline):
-                    placed[image].append((index, pixels))
+        for image_crs, index in self._indexes.items():
+            differs = crs and image_crs and crs != image_crs
+            projected = _projected(outlines, crs, image_crs) if differs else outlines
+            for row, outline in enumerate(projected):
+                for image, pixels in index.place(outline):
+                    placed[image].append((row, pixels))
         return placed
 
+    def pairs_on_same_ground(self) -> Iterator[tuple[Path, Path]]:
+        """Yield each two images that cover the same ground, in both orders."""
+        for index in self._indexes.values():
+            yield from index.pairs_on_same_ground()
 
-class _Sheet:
-    """Images that share a CRS."""
+
+class _GroundIndex:
+    """Images that share a CRS, filed in a grid of square cells, so that an outline finds its images at once."""
 
     def __init__(self, members: list[tuple[ImageFile, Array]]) -> None:
-        self._members = [(image, np.linalg.inv(affine)[:2].ravel().tolist()) for image, affine in members]
-        extents = []
-        for image, affine in members:
-            xs, ys, _ = (affine @ np.transpose([*product((0, image.size[0]), (0, image.size[1]), [1])])).tolist()
-            extents.append((min(xs), min(ys), max(xs), max(ys)))
-        sides = [max(right - left, top - bottom) for left, bottom, right, top in extents]
-        self._side = max(median(sides), max(sides) / _MOST_CELLS_ACROSS)
-        self._cells = defaultdict(list)
-        for at, extent in enumerate(extents):
-            left, bottom, right, top = (int(value // self._side) for value in extent)
-            for cell in product(range(left, right + 1), range(bottom, top + 1)):
-                self._cells[cell].append(at)
+        self._images = [image for image, _ in members]
+        self._to_pixels = [np.linalg.inv(to_map)[:2].ravel().tolist() for _, to_map in members]
+        self._extents = [_extent(image, to_map) for image, to_map in members]
+        sides = [max(east - west, north - south) for west, south, east, north in self._extents]
+        self._cell_side = max(median(sides), max(sides) / _MAX_CELLS_ACROSS_IMAGE)
+        self._cells: dict[tuple[float, float], list[int]] = defaultdict(list)
+        for member, extent in enumerate(self._extents):
+            west, south, east, north = (int(self._cell_of(side)) for side in extent)
+            for cell in product(range(west, east + 1), range(south, north + 1)):
+                self._cells[cell].append(member)
+
+    def _cell_of(self, coordinate: float) -> float:
+        """Return the whole number of a column or row of cells. It stays a float, since a stray value may be huge."""
+        return coordinate // self._cell_side
 
     def place(self, outline: Outline) -> Iterator[tuple[ImageFile, Outline]]:
-        xs = outline[0::2]
-        ys = outline[1::2]
+        """Yield each image that an outline touches, with the outline in its pixels."""
         if not math.isfinite(sum(outline)):  # outside the projection's domain
             return
-        ends = ({min(values) // self._side, max(values) // self._side} for values in (xs, ys))
-        for at in {at for cell in product(*ends) for at in self._cells.get(cell, ())}:
-            image, (a, b, c, d, e, f) = self._members[at]
-            pixels = [value for x, y in zip(xs, ys, strict=True) for value in (a * x + b * y + c, d * x + e * y + f)]
-            if touches(pixels, image):
-                yield image, pixels
+        xs = outline[0::2]
+        ys = outline[1::2]
+        columns = {self._cell_of(min(xs)), self._cell_of(max(xs))}
+        rows = {self._cell_of(min(ys)), self._cell_of(max(ys))}
+        nearby = {member for cell in product(columns, rows) for member in self._cells.get(cell, ())}
+        for member in nearby:
+            a, b, c, d, e, f = self._to_pixels[member]
+            pixels = []
+            for x, y in zip(xs, ys, strict=True):
+                pixels += [a * x + b * y + c, d * x + e * y + f]
+            if touches(pixels, self._images[member]):
+                yield self._images[member], pixels
+
+    def pairs_on_same_ground(self) -> Iterator[tuple[Path, Path]]:
+        """Yield each two images whose extents nearly agree, in both orders."""
+        for member, extent in enumerate(self._extents):
+            west, south, east, north = extent
+            tolerance = _SAME_GROUND * min(east - west, north - south)
+            centre_cell = self._cell_of((west + east) / 2), self._cell_of((south + north) / 2)
+            for other in self._cells.get(centre_cell, ()):
+                if other != member and math.dist(extent, self._extents[other]) <= tolerance:
+                    yield self._images[member].path, self._images[other].path
 
 
-def _projected(outlines: Sequence[Outline], source: Any, target: Any) -> list[Outline]:
+def _extent(image: ImageFile, to_map: Array) -> Extent:
+    """Return the box around an image's corners, in map coordinates."""
+    width, height = image.size
+    corners = np.array([[0, 0, width, width], [0, height, 0, height], [1, 1, 1, 1]])
+    xs, ys, _ = (to_map @ corners).tolist()
+    return min(xs), min(ys), max(xs), max(ys)
+
+
+def _projected(outlines: Sequence[Outline], from_crs: Any, to_crs: Any) -> list[Outline]:
+    """Project outlines to another CRS. One outside its domain becomes infinite."""
     from rasterio import Env, warp
-    from rasterio._err import CPLE_BaseError
+    from rasterio._err import CPLE_BaseError  # rasterio raises this, and gives it no public name
 
     values = [value for outline in outlines for value in outline]
-    if source.is_geographic and max(map(abs, values[1::2]), default=0) > 90:
+    xs = values[0::2]
+    ys = values[1::2]
+    if from_crs.is_geographic and max(map(abs, ys), default=0) > 90:  # these are no latitudes
         return []
     try:
         with Env():
-            points = zip(*warp.transform(source, target, values[0::2], values[1::2]), strict=True)
-    except CPLE_BaseError:  # one point outside the target's domain fails them all
+            points = zip(*warp.transform(from_crs, to_crs, xs, ys), strict=True)
+    except CPLE_BaseError:  # one point outside the domain fails them all, so halve until it is found
         if len(outlines) == 1:
             return [[math.inf] * len(values)]
         half = len(outlines) // 2
-        return _projected(outlines[:half], source, target) + _projected(outlines[half:], source, target)
-    return [[value for point in islice(points, len(outline) // 2) for value in point] for outline in outlines]
+        return _projected(outlines[:half], from_crs, to_crs) + _projected(outlines[half:], from_crs, to_crs)
+    projected = []
+    for outline in outlines:
+        own_points = islice(points, len(outline) // 2)
+        projected.append([value for point in own_points for value in point])
+    return projected
