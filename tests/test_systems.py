@@ -1,4 +1,4 @@
-"""A user's own system as the target: named on the command line, given whole images, and attacked through its network."""
+"""A user's own system: named on the command line, given whole images, and attacked through its network."""
 
 import json
 import sys

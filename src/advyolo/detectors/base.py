@@ -140,6 +140,7 @@ class Detector(ABC):
     parameters: int | None = None
     trained_on: frozenset[str] = frozenset()  # hashes of its training images, where they are known
     base: str | None = None  # the pretrained file that it began from, where that is known
+    scored_on: str | None = None  # the device that it predicts on, if that is not the one that was asked for
     no_gradients: str = "it gives only its detections"  # completes "It has no gradients: ...", once `source` gave None
 
     @property

@@ -18,6 +18,7 @@ from advyolo.core.plugins import load_from_file, names_code
 from advyolo.datasets.dataset import Dataset
 from advyolo.detectors.base import Detector
 from advyolo.detectors.defences import Defence, Defended
+from advyolo.detectors.devices import reachable_from
 from advyolo.detectors.loading import load_file, model_digest
 from advyolo.detectors.naming import distinct_names, listed, possible_names
 from advyolo.detectors.systems.replay import examples_of
@@ -55,7 +56,7 @@ class Model:
         elif isinstance(self.origin, Path):
             detector = load_file(self.origin, self.digest, device, self.imgsz)
         else:
-            detector = self.origin
+            detector = reachable_from(device, self.origin)
         return Defended.around(detector, self.defence) if self.defence else detector
 
     @property
@@ -190,6 +191,10 @@ def _key(origin: object) -> object:
 def _open(origin: checkpoints.Stored | Detector, name: str, device: torch.device, imgsz: int | None) -> Model:
     if isinstance(origin, Path):
         return Model(name, origin, model_digest(origin), imgsz=imgsz)
+    if hasattr(origin, "transform") and hasattr(origin, "backbone"):
+        raise InputError(
+            f"{name}: is a torchvision model, which lacks class names; give from_torchvision(model, names)"
+        )
     detector = origin if isinstance(origin, Detector) else yolo_loading.load(origin, device)
     if imgsz:
         detector = detector.resized(imgsz)

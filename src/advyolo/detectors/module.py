@@ -3,6 +3,8 @@
 import copy
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import chain
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -12,7 +14,7 @@ from advyolo.core.boxes import Array, Boxes
 from advyolo.core.errors import InputError, require
 from advyolo.core.pixels import GREY, canvas, fitted, margins, resize, size_of
 from advyolo.core.runtime import own_torch_state
-from advyolo.detectors.base import Candidates, Detector, Output, Source, as_batch, size_of_batch
+from advyolo.detectors.base import Candidates, Detector, Output, Source, as_batch, class_names, size_of_batch
 from advyolo.detectors.cpu_layers import mend_norms
 from advyolo.detectors.float32 import real_float32
 from advyolo.detectors.suppression import select
@@ -21,21 +23,23 @@ from advyolo.detectors.suppression import select
 def from_module(
     module: nn.Module, names: Sequence[str], name: str = "module", imgsz: int = 640, stride: int = 32
 ) -> Detector:
-    """A copy of a module that maps RGB images [B, 3, H, W], from 0 to 1, to every candidate before NMS.
+    """Make a detector from a copy of a module that maps RGB images [B, 3, H, W], from 0 to 1, to its candidates.
 
-    Those are corners [B, A, 4] in the input's pixels, and a logit [B, A, C] for each of the `names`. Images reach it
-    with their long side at `imgsz`, padded to a multiple of `stride`.
+    Those are every box before NMS: corners [B, A, 4] in the input's pixels, and a logit [B, A, C] for each of the
+    `names`. Images reach it with their long side at `imgsz`, padded to a multiple of `stride`.
     """
     require(isinstance(module, nn.Module), f"from_module takes a torch.nn.Module, not a {type(module).__name__}")
-    require(names and not isinstance(names, str), "from_module takes a list of class names")
+    names = class_names(names)
     with own_torch_state():
-        runner = _Source(copy.deepcopy(module).float().eval().requires_grad_(False), len(names), imgsz, stride)
+        frozen = copy.deepcopy(module).float().eval().requires_grad_(False)
+        mend_norms(frozen)
     parameters = sum(weight.numel() for weight in module.parameters())
-    return _Detector(name=name, names=tuple(names), imgsz=imgsz, parameters=parameters, runner=runner)
+    runner = _ModuleSource(frozen, len(names), imgsz, stride)
+    return _ModuleDetector(name=name, names=names, imgsz=imgsz, parameters=parameters, runner=runner)
 
 
 @dataclass
-class _Output(Output):
+class _ModuleOutput(Output):
     found: Candidates
 
     @property
@@ -47,37 +51,48 @@ class _Output(Output):
         raise InputError("this attack needs a backbone's features, which a module from from_module does not give")
 
 
-class _Source(Source):
+class _ModuleSource(Source):
     def __init__(self, module: nn.Module, classes: int, imgsz: int, stride: int) -> None:
-        mend_norms(module)
         self._module = module
         self._classes = classes
         self.imgsz = imgsz
         self.stride = stride
-        self.device = next(module.parameters(), torch.empty(0)).device
+        self.device = next(chain(module.parameters(), module.buffers()), torch.empty(0)).device
 
     def __call__(self, images: Tensor) -> Output:
-        padding = margins(size_of_batch(images), canvas(size_of_batch(images), self.stride))
-        result = self._module(pad(images, padding, value=GREY) / 255)
-        shapes = [part.shape for part in result if torch.is_tensor(part)] if isinstance(result, tuple | list) else []
-        fits = len(shapes) == 2 and shapes[0][::2] == (len(images), 4) and shapes[1] == (*shapes[0][:2], self._classes)
-        require(fits, f"the module should return boxes [B, A, 4] and logits [B, A, {self._classes}], not {shapes}")
-        return _Output(Candidates(result[0].float() - images.new_tensor(padding[::2] * 2), result[1].float()))
+        size = size_of_batch(images)
+        left, right, top, bottom = margins(size, canvas(size, self.stride))
+        result = self._module(pad(images, (left, right, top, bottom), value=GREY) / 255)
+        self._check(result, len(images))
+        boxes, logits = result
+        return _ModuleOutput(Candidates(boxes.float() - images.new_tensor([left, top, left, top]), logits.float()))
+
+    def _check(self, result: Any, images: int) -> None:
+        """Refuse a result that is not the boxes and the logits of so many images."""
+        parts = result if isinstance(result, tuple | list) else [result]
+        shapes = [tuple(getattr(part, "shape", ())) for part in parts]
+        count = shapes[0][1:2] if shapes else ()
+        expected = [(images, *count, 4), (images, *count, self._classes)]
+        require(
+            shapes == expected,
+            f"the module should return boxes [B, A, 4] and logits [B, A, {self._classes}], not {shapes}",
+        )
 
 
 @dataclass(kw_only=True)
-class _Detector(Detector):
+class _ModuleDetector(Detector):
     name: str
-    runner: _Source
+    runner: _ModuleSource
 
     @torch.no_grad()
     @real_float32()
-    def predict(self, images: Sequence[Array], most: int = 300) -> list[Boxes]:
+    def predict(self, images: Sequence[Array], max_detections: int = 300) -> list[Boxes]:
         found = []
         for pixels in images:
             size = fitted(size_of(pixels), self.imgsz)
-            (boxes,), (logits,) = self.runner(as_batch([resize(pixels, size)], self.runner.device)).candidates
-            found.append(select(boxes, logits.sigmoid(), most).clipped(size).resized(size, size_of(pixels)))
+            boxes, logits = self.runner(as_batch([resize(pixels, size)], self.runner.device)).candidates
+            detections = select(boxes[0], logits[0].sigmoid(), max_detections)
+            found.append(detections.clipped(size).resized(size, size_of(pixels)))
         return found
 
     def source(self, dtype: torch.dtype) -> Source:

@@ -1,8 +1,7 @@
-"""An ONNX graph as a PyTorch module, and the cuts that leave out its top-k or NMS."""
+"""An ONNX graph as a PyTorch module whose gradients can be used."""
 
 import copy
-from collections.abc import Iterator, Sequence
-from pathlib import Path
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -13,45 +12,46 @@ from onnx import TensorProto, helper, numpy_helper
 from torch import Tensor, fx
 
 from advyolo.detectors.cpu_layers import doubled, steered_silu, with_plain_gradient
-from advyolo.detectors.onnx.layout import Layout
-from advyolo.detectors.onnx.outputs import joined
+from advyolo.detectors.onnx.editing import normalised
 from advyolo.detectors.onnx.rounding import dequantise_weights, quantised
+from advyolo.detectors.onnx.runner import Runner
 
-_CUTS = 3  # the scores' sigmoid is the last, but for those of key points and angles
-_CERTAIN = 20.0
+Operator = Callable[..., Tensor]
 
 
-def read(path: Path, layout: Layout) -> onnx.ModelProto:
-    """In float32, and with plain names, since PyTorch makes attributes of them."""
-    model = joined(path, layout)
+def read(runner: Runner) -> onnx.ModelProto:
+    """Read a runner's graph in float32, and with plain names, since PyTorch makes attributes of them."""
+    model = normalised(runner.path, runner.layout, runner.entry.size)
     _tidy(model.graph, {"": ""})
     dequantise_weights(model.graph)
     return model
 
 
-def _tidy(graph: onnx.GraphProto, names: dict[str, str]) -> None:
-    def plain(name: str) -> str:
-        return names.setdefault(name, f"value{len(names)}")
+def _tidy(graph: onnx.GraphProto, new_names: dict[str, str]) -> None:
+    """Rename every value of a graph and its branches, and turn float16 into float32."""
+
+    def renamed(name: str) -> str:
+        return new_names.setdefault(name, f"value{len(new_names)}")
 
     del graph.value_info[:]
     for value in (*graph.input, *graph.output):
-        value.name = plain(value.name)
+        value.name = renamed(value.name)
         if value.type.tensor_type.elem_type == TensorProto.FLOAT16:
             value.type.tensor_type.elem_type = TensorProto.FLOAT
     for tensor in graph.initializer:
-        tensor.name = plain(tensor.name)
+        tensor.name = renamed(tensor.name)
         _widen(tensor)
     for node in graph.node:
         node.name = ""
-        node.input[:] = [*map(plain, node.input)]
-        node.output[:] = [*map(plain, node.output)]
+        node.input[:] = [renamed(name) for name in node.input]
+        node.output[:] = [renamed(name) for name in node.output]
         for attribute in node.attribute:
             if attribute.name == "to" and attribute.i == TensorProto.FLOAT16:
                 attribute.i = TensorProto.FLOAT
             elif attribute.HasField("t"):
                 _widen(attribute.t)
             elif attribute.HasField("g"):
-                _tidy(attribute.g, names)
+                _tidy(attribute.g, new_names)
 
 
 def _widen(tensor: TensorProto) -> None:
@@ -59,21 +59,17 @@ def _widen(tensor: TensorProto) -> None:
         tensor.CopyFrom(numpy_helper.from_array(numpy_helper.to_array(tensor).astype(np.float32), tensor.name))
 
 
-def _reads(node: onnx.NodeProto) -> set[str]:
-    inner = (each for attribute in node.attribute for each in attribute.g.node)
-    return {*node.input}.union(*map(_reads, inner))
-
-
-def giving(model: onnx.ModelProto, outputs: Sequence[str]) -> onnx.ModelProto:
-    """A copy with these outputs, and only the nodes that they need."""
+def with_outputs(model: onnx.ModelProto, outputs: Sequence[str]) -> onnx.ModelProto:
+    """Copy a model with these outputs, and only the nodes that they need."""
     model = copy.deepcopy(model)
+    makers = {name: node for node in model.graph.node for name in node.output}
     needed = set()
     waiting = list(outputs)
-    makers = {name: node for node in model.graph.node for name in node.output}
     while waiting:
-        if (name := waiting.pop()) and name not in needed:
+        name = waiting.pop()
+        if name and name in makers and name not in needed:  # an optional input that is left out has no name
             needed.add(name)
-            waiting += _reads(makers[name]) if name in makers else ()
+            waiting += _inputs_of(makers[name])
     for index in reversed(range(len(model.graph.node))):
         if needed.isdisjoint(model.graph.node[index].output):
             del model.graph.node[index]
@@ -82,103 +78,110 @@ def giving(model: onnx.ModelProto, outputs: Sequence[str]) -> onnx.ModelProto:
     return model
 
 
-def cuts(model: onnx.ModelProto) -> Iterator[tuple[onnx.ModelProto, onnx.ModelProto]]:
-    """Guesses at where boxes and scores stand side by side before the graph selects among them.
-
-    Each is the graph up to there, and a trial: the whole graph with those scores made certain, so that it detects
-    something in any image, which gives both its output and the guess.
-    """
-    nodes = list(model.graph.node)
-    gates = {frozenset(node.input) for node in nodes if node.op_type == "Mul"}
-    sigmoids = [node for node in nodes if node.op_type == "Sigmoid" and {*node.input, *node.output} not in gates]
-    for sigmoid in sigmoids[::-1][:_CUTS]:
-        place = nodes.index(sigmoid)
-        dense = sigmoid.output[0]
-        trial = copy.deepcopy(model)
-        for node in nodes[place:]:
-            if node.op_type == "Concat" and dense in node.input:
-                dense = node.output[0]
-        if dense == sigmoid.output[0]:  # RT-DETR gathers its boxes by the best scores, and never joins them
-            gathered = [node.input[0] for node in nodes[place:] if node.op_type == "GatherElements"]
-            trial.graph.node.append(helper.make_node("Concat", [*gathered[-1:], dense], ["dense"], axis=-1))
-            dense = "dense"
-        cut = giving(trial, [dense])
-        trial.graph.initializer.append(numpy_helper.from_array(np.array(_CERTAIN, np.float32), "certain"))
-        trial.graph.node[place].input[0] = "raised"
-        trial.graph.node.insert(place, helper.make_node("Add", [sigmoid.input[0], "certain"], ["raised"]))
-        yield cut, giving(trial, [model.graph.output[0].name, dense])
+def _inputs_of(node: onnx.NodeProto) -> set[str]:
+    """Name the values that a node reads, also inside its branches."""
+    names = set(node.input)
+    for attribute in node.attribute:
+        for inner in attribute.g.node:
+            names |= _inputs_of(inner)
+    return names
 
 
 def converted(
     model: onnx.ModelProto, device: torch.device, dtype: torch.dtype, traced_batch: int | None
 ) -> fx.GraphModule:
-    """It gives the model's first output, and then the last stages of its backbone. Run it under autocast.
+    """Make a module that gives the model's first output, and then the last stages of its backbone.
 
-    With `traced_batch`, a shape that begins with that number is taken to mean the batch, of any size. That is a guess.
+    Run it under autocast. With `traced_batch`, a shape that begins with that number is taken to mean a batch of any
+    size. That is a guess, which the caller must check.
     """
-    module = onnx2fx.convert(giving(model, [model.graph.output[0].name, *_stages(model.graph)])).to(device)
+    module = onnx2fx.convert(with_outputs(model, [model.graph.output[0].name, *_stages(model.graph)])).to(device)
     for node in list(module.graph.nodes):
-        if _is(node, "Conv"):
-            for weights in node.all_input_nodes[1:]:
-                if weights.op == "get_attr" and len(weights.users) == 1:
-                    values = getattr(module, weights.target).to(dtype)
-                    form = torch.channels_last if values.ndim == 4 else torch.preserve_format
-                    setattr(module, weights.target, values.to(memory_format=form))
-        elif _is(node, "Sigmoid"):
-            (x,) = node.all_input_nodes
-            user = next(iter(node.users))
-            if len(node.users) == 1 and _is(user, "Mul") and {*user.all_input_nodes} == {x, node}:
-                _become(user, steered_silu, x)
-                module.graph.erase_node(node)
-            else:
-                _become(node, _unsaturated, x)
-        elif _is(node, "BatchNormalization"):
-            node.target = _then(node.target, with_plain_gradient)
-        elif _is(node, "QuantizeLinear"):
+        operator = _operator(node)
+        function: Any = node.target
+        if operator == "Conv":
+            _convert_weights(module, node, dtype)
+        elif operator == "Sigmoid":
+            _replace_sigmoid(module, node)
+        elif operator == "BatchNormalization":
+            node.target = _with_plain_gradient(function)
+        elif operator == "QuantizeLinear":
             node.target = quantised
-        elif _is(node, "Reshape") and traced_batch:
-            node.target = _for_any_batch(node.target, traced_batch)
-        elif _is(node, "Resize") and _doubles(module, node):
-            _become(node, doubled, node.args[0])
+        elif operator == "Gather":
+            node.target = _with_negative_indices(function)
+        elif operator == "Reshape" and traced_batch:
+            node.target = _for_any_batch(function, traced_batch)
+        elif operator == "Resize" and _only_doubles(module, node):
+            _replace(node, doubled, node.args[0])
     module.recompile()
     return module
 
 
-def _is(node: fx.Node, operator: str) -> bool:
-    return node.op == "call_function" and node.meta.get("onnx_op_type") == operator
+def _operator(node: fx.Node) -> str | None:
+    """Name the ONNX operator that a node came from."""
+    return node.meta.get("onnx_op_type") if node.op == "call_function" else None
 
 
-def _become(node: fx.Node, function: Any, *arguments: Any) -> None:
+def _replace(node: fx.Node, function: Operator, argument: Any) -> None:
     node.target = function
-    node.args = arguments
+    node.args = (argument,)
     node.kwargs = {}
 
 
-def _for_any_batch(reshape: Any, traced_batch: int) -> Any:
-    def reshaped(x: Tensor, shape: Tensor, *more: Any) -> Tensor:
-        first, *others = shape.tolist()
-        return reshape(x, [len(x) if first == traced_batch and x.ndim > 2 else first, *others], *more)
-
-    return reshaped
-
-
-def _then(first: Any, second: Any) -> Any:
-    return lambda *arguments, **named: second(first(*arguments, **named))
+def _convert_weights(module: fx.GraphModule, convolution: fx.Node, dtype: torch.dtype) -> None:
+    """Store a convolution's own weights in the precision and the order in which it runs fastest."""
+    for weights in convolution.all_input_nodes[1:]:
+        if weights.op == "get_attr" and len(weights.users) == 1:
+            values = getattr(module, str(weights.target)).to(dtype)
+            memory_format = torch.channels_last if values.ndim == 4 else torch.preserve_format
+            setattr(module, str(weights.target), values.to(memory_format=memory_format))
 
 
-def _doubles(module: fx.GraphModule, node: fx.Node) -> bool:
-    scales = [getattr(module, str(each.target)).tolist() for each in node.all_input_nodes if each.op == "get_attr"]
-    return "nearest" in node.args and [1, 1, 2, 2] in scales
+def _replace_sigmoid(module: fx.GraphModule, sigmoid: fx.Node) -> None:
+    """Fuse a sigmoid that is half of a SiLU, and keep any other from saturating."""
+    (x,) = sigmoid.all_input_nodes
+    user = next(iter(sigmoid.users))
+    if len(sigmoid.users) == 1 and _operator(user) == "Mul" and set(user.all_input_nodes) == {x, sigmoid}:
+        _replace(user, steered_silu, x)
+        module.graph.erase_node(sigmoid)
+    else:
+        _replace(sigmoid, _unsaturated_sigmoid, x)
 
 
-def _unsaturated(x: Tensor) -> Tensor:
-    """A sigmoid that never rounds to 0 or 1, so that the most confident scores keep their logits' gradients."""
+def _unsaturated_sigmoid(x: Tensor) -> Tensor:
+    """Never round to 0 or 1, so that the most confident scores keep their logits' gradients."""
     x = x.float().nan_to_num()
     return (x.detach().clamp(-30, 12) + (x - x.detach())).sigmoid()
 
 
+def _with_plain_gradient(normalise: Operator) -> Operator:
+    return lambda *arguments, **keywords: with_plain_gradient(normalise(*arguments, **keywords))
+
+
+def _with_negative_indices(gather: Operator) -> Operator:
+    """Let an index count from the end, as ONNX allows and onnx2fx does not."""
+    return lambda data, indices, axis: gather(data, indices % max(1, data.shape[axis]), axis)
+
+
+def _for_any_batch(reshape: Operator, traced_batch: int) -> Operator:
+    """Let a reshape that was traced with one size of batch take any."""
+
+    def reshaped(x: Tensor, shape: Tensor, *more: Any) -> Tensor:
+        sides = shape.tolist()
+        if sides and sides[0] == traced_batch and x.ndim > 2:
+            sides[0] = len(x)
+        return reshape(x, sides, *more)
+
+    return reshaped
+
+
+def _only_doubles(module: fx.GraphModule, resize: fx.Node) -> bool:
+    constants = [getattr(module, str(each.target)).tolist() for each in resize.all_input_nodes if each.op == "get_attr"]
+    return "nearest" in resize.args and [1, 1, 2, 2] in constants
+
+
 def _stages(graph: onnx.GraphProto) -> list[str]:
-    """The maps that are halved on the way down, and the first to be enlarged again."""
+    """Name the backbone's last three maps: those that are halved on the way down, and the first that is enlarged."""
     stages = []
     for node in graph.node:
         strides = next((attribute.ints for attribute in node.attribute if attribute.name == "strides"), [1])

@@ -3,26 +3,37 @@
 import numpy as np
 import onnx
 import torch
-from onnx import helper, numpy_helper
+from onnx import numpy_helper
 from torch import Tensor
+
+from advyolo.core.boxes import Array
 
 
 def dequantise_weights(graph: onnx.GraphProto) -> None:
-    """Once, and by channel, which onnx2fx does not do."""
-    stored = {tensor.name: tensor for tensor in graph.initializer}
+    """Replace each quantised constant with its values in float32, also by channel, which onnx2fx does not do."""
+    constants = {tensor.name: tensor for tensor in graph.initializer}
     for index, node in reversed(list(enumerate(graph.node))):
-        if node.op_type == "DequantizeLinear" and all(name in stored for name in node.input):
-            whole, scale, zero = [*(numpy_helper.to_array(stored[name]) for name in node.input), np.zeros(())][:3]
-            axis = next((helper.get_attribute_value(each) for each in node.attribute if each.name == "axis"), 1)
-            along = [-1 if at == axis % whole.ndim else 1 for at in range(whole.ndim)]
-            along = along if scale.size > 1 else []
-            values = (whole.astype(np.float32) - zero.reshape(along if zero.size > 1 else [])) * scale.reshape(along)
-            graph.initializer.append(numpy_helper.from_array(np.asarray(values, np.float32), node.output[0]))
+        if node.op_type == "DequantizeLinear" and all(name in constants for name in node.input):
+            axis = next((attribute.i for attribute in node.attribute if attribute.name == "axis"), 1)
+            values = _dequantised(axis, *(numpy_helper.to_array(constants[name]) for name in node.input))
+            graph.initializer.append(numpy_helper.from_array(values, node.output[0]))
             del graph.node[index]
 
 
+def _dequantised(axis: int, steps: Array, scale: Array, zero: Array | None = None) -> Array:
+    """Compute DequantizeLinear. The scale and the zero are one value, or one for each place along `axis`."""
+
+    def along_axis(values: Array) -> Array:
+        if values.size == 1:
+            return values.reshape(())
+        return values.reshape([-1 if each == axis % steps.ndim else 1 for each in range(steps.ndim)])
+
+    centred = steps.astype(np.float32) - (0 if zero is None else along_axis(zero))
+    return np.asarray(centred * along_axis(scale), np.float32)
+
+
 def quantised(x: Tensor, scale: Tensor, zero: Tensor | None = None) -> Tensor:
-    """QuantizeLinear, in float32."""
+    """Compute QuantizeLinear in float32, with a gradient that passes through the rounding."""
     limits = torch.iinfo(torch.uint8 if zero is None else zero.dtype)
     steps = x.float() / scale
     steps = steps + (steps.round() - steps).detach()

@@ -2,113 +2,116 @@
 
 import copy
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
-from torch import Tensor
-from torchvision.models.detection import FasterRCNN
+from torchvision.models.detection import FCOS, FasterRCNN, RetinaNet
 from torchvision.models.detection.ssd import SSD
 
 from advyolo.core.boxes import Array, Boxes
-from advyolo.core.runtime import unlocked_property
-from advyolo.detectors.base import Candidates, Detector, Output, Source, against_background, as_batch, stretched
+from advyolo.core.errors import require
+from advyolo.core.pixels import size_of
+from advyolo.detectors.base import Detector, Source, as_batch, class_names
 from advyolo.detectors.cpu_layers import mend_norms
 from advyolo.detectors.float32 import real_float32
-from advyolo.detectors.suppression import LEAST_SCORE, as_boxes
+from advyolo.detectors.suppression import MIN_SCORE, as_boxes
+from advyolo.detectors.tiling import predict_tiled
+from advyolo.detectors.torchvision.source import VisionSource
 
-_PROPOSALS = 256
+_KINDS = (FasterRCNN, RetinaNet, FCOS, SSD)
+_MAX_DETECTIONS = 1000
+# For a model that does not resize: its nominal input size, and the longest side that it is given in one piece.
+_NOMINAL_IMGSZ = 512
+_MAX_WHOLE_SIDE = 2048
 
 
 def from_torchvision(model: Any, names: Sequence[str], name: str = "torchvision") -> "VisionDetector":
-    """A copy of a detection model as a target or source. `names` lists its outputs, the background included."""
+    """Make a detector from a copy of a torchvision detection model, or of the one in a Lightning task's `model`.
+
+    `names` lists its outputs. The background, which comes first, may be left out.
+    """
+    model = model if isinstance(model, _KINDS) else getattr(model, "model", model)
+    require(
+        isinstance(model, _KINDS),
+        f"from_torchvision takes a Faster R-CNN, RetinaNet, FCOS or SSD, not a {type(model).__name__}",
+    )
     model = copy.deepcopy(model).eval().requires_grad_(False)
     mend_norms(model)
     limits = model.roi_heads if isinstance(model, FasterRCNN) else model
-    limits.score_thresh = LEAST_SCORE
-    limits.detections_per_img = 1000
-    transform = model.transform
-    sides = transform.fixed_size or (min(transform.min_size[-1], transform.max_size), transform.max_size)
+    limits.score_thresh = MIN_SCORE
+    limits.detections_per_img = _MAX_DETECTIONS
+    resizes = _resizes(model.transform)
+    short_side, long_side = _sides(model.transform) if resizes else (None, _NOMINAL_IMGSZ)
+    runner = VisionSource(model, short_side or long_side)
     return VisionDetector(
         name=name,
-        names=tuple(names),
-        imgsz=max(sides),
-        short_side=None if transform.fixed_size else min(sides),
+        names=with_background(class_names(names), _count_outputs(runner), name),
+        imgsz=long_side,
+        short_side=short_side,
+        takes_full_size=not resizes,
         parameters=sum(weight.numel() for weight in model.parameters()),
-        runner=VisionSource(model, max(sides) if transform.fixed_size else min(sides)),
+        runner=runner,
     )
 
 
-class VisionSource(Source):
-    resizes = True
-
-    def __init__(self, model: Any, imgsz: int) -> None:
-        self.model = model
-        self.imgsz = imgsz
-        self.device = next(model.parameters()).device
-
-    def __call__(self, images: Tensor) -> Output:
-        return VisionOutput(self.model, images)
+def with_background(names: Sequence[str], outputs: int, where: object) -> tuple[str, ...]:
+    """Return a name for each of a model's outputs, from names that may lack the background."""
+    require(outputs - len(names) in (0, 1), f"{where}: has {outputs} outputs, but {len(names)} class names")
+    return tuple(names) if len(names) == outputs else ("__background__", *names)
 
 
-class VisionOutput(Output):
-    def __init__(self, model: Any, images: Tensor) -> None:
-        self._model = model
-        self._shape = images.shape[2:]
-        self._images = model.transform(list(images.float() / 255))[0]
+def _count_outputs(runner: VisionSource) -> int:
+    """Count a model's classes, with the background."""
+    model = runner.model
+    if isinstance(model, SSD):
+        return int(model.head.classification_head.num_columns)
+    if not isinstance(model, FasterRCNN):
+        return int(model.head.classification_head.num_classes)
+    if hasattr(model.roi_heads.box_predictor, "cls_score"):
+        return int(model.roi_heads.box_predictor.cls_score.out_features)
+    with torch.no_grad():  # a predictor of the user's own shows its number only by running
+        return runner(torch.zeros(1, 3, 64, 256, device=runner.device)).candidates.logits.shape[2]
 
-    @unlocked_property
-    def _stages(self) -> Any:
-        backbone = self._model.backbone
-        return getattr(backbone, "body", backbone)(self._images.tensors)
 
-    @unlocked_property
-    def features(self) -> list[Tensor]:
-        stages = list(self._stages.values()) if isinstance(self._stages, dict) else [self._stages]
-        return stages[:3] if isinstance(self._model, SSD) else stages[-3:]
+def _resizes(transform: Any) -> bool:
+    """Say whether a model's transform changes the size of an image. TorchGeo's does not."""
+    shapes = [(40, 56), (72, 48)]
+    return any(transform.resize(torch.zeros(3, *shape))[0].shape[1:] != shape for shape in shapes)
 
-    @unlocked_property
-    def candidates(self) -> Candidates:
-        backbone = self._model.backbone
-        pyramid = backbone.fpn(self._stages) if hasattr(backbone, "fpn") else self._stages
-        pyramid = pyramid if isinstance(pyramid, dict) else {"0": pyramid}
-        boxes, logits = (self._two_stage if isinstance(self._model, FasterRCNN) else self._one_stage)(pyramid)
-        height, width = self._images.image_sizes[0]
-        return Candidates(stretched(boxes, self._shape[1] / width, self._shape[0] / height), logits)
 
-    def _one_stage(self, pyramid: dict[str, Tensor]) -> tuple[Tensor, Tensor]:
-        model = self._model
-        levels = list(pyramid.values())
-        heads = model.head(levels)
-        anchors = model.anchor_generator(self._images, levels)
-        decode = getattr(model.box_coder, "decode_single", model.box_coder.decode)
-        boxes = torch.stack([decode(codes, at) for codes, at in zip(heads["bbox_regression"], anchors, strict=True)])
-        return boxes, against_background(heads["cls_logits"], 0) if isinstance(model, SSD) else heads["cls_logits"]
-
-    def _two_stage(self, pyramid: dict[str, Tensor]) -> tuple[Tensor, Tensor]:
-        heads = self._model.roi_heads
-        with torch.no_grad():
-            found = self._model.rpn(self._images, pyramid)[0]
-        whole = found[0].new_tensor([[0, 0, *self._images.image_sizes[0][::-1]]])
-        proposals = [torch.cat([boxes, whole.expand(_PROPOSALS, 4)])[:_PROPOSALS] for boxes in found]
-        logits, codes = heads.box_predictor(
-            heads.box_head(heads.box_roi_pool(pyramid, proposals, self._images.image_sizes))
-        )
-        boxes = heads.box_coder.decode(codes, proposals)[torch.arange(len(logits)), logits[:, 1:].argmax(1) + 1]
-        return boxes.unflatten(0, (len(found), -1)), against_background(logits, 0).unflatten(0, (len(found), -1))
+def _sides(transform: Any) -> tuple[int | None, int]:
+    """Return a transform's bounds on the short and the long side of an image. A fixed size has only the second."""
+    if transform.fixed_size:
+        return None, max(transform.fixed_size)
+    return min(transform.min_size[-1], transform.max_size), transform.max_size
 
 
 @dataclass(kw_only=True)
 class VisionDetector(Detector):
+    """A torchvision detection model."""
+
     name: str
     runner: VisionSource
 
+    def predict(self, images: Sequence[Array], max_detections: int = 300) -> list[Boxes]:
+        """Run the model on one image at a time, since the padding of a batch would change its results."""
+        return [self._predict(pixels, max_detections) for pixels in images]
+
     @torch.no_grad()
     @real_float32()
-    def predict(self, images: Sequence[Array], most: int = 300) -> list[Boxes]:
-        # One at a time: a batch would be padded to its largest image, which changes the result.
-        results = [self.runner.model(list(as_batch([pixels], self.runner.device) / 255))[0] for pixels in images]
-        return [as_boxes(result["boxes"], result["scores"], result["labels"])[:most] for result in results]
+    def _predict(self, pixels: Array, max_detections: int) -> Boxes:
+        if self.takes_full_size and max(size_of(pixels)) > _MAX_WHOLE_SIDE:  # in one piece, it would fill the memory
+            return predict_tiled(replace(self, imgsz=_MAX_WHOLE_SIDE), pixels, max_detections, lanes=1)
+        (result,) = self.runner.model(list(as_batch([pixels], self.runner.device) / 255))
+        return as_boxes(result["boxes"], result["scores"], result["labels"])[:max_detections]
+
+    def resized(self, imgsz: int) -> Detector:
+        """Have images shrunk to `imgsz` for a model that does not resize them. Any other keeps its own sizes."""
+        if not self.takes_full_size:
+            return self
+        return replace(self, imgsz=imgsz, takes_full_size=False, runner=VisionSource(self.runner.model, imgsz))
 
     def source(self, dtype: torch.dtype) -> Source:
+        """Return the model's pass, in float32."""
         return self.runner
