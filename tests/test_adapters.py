@@ -136,7 +136,7 @@ def noise(width, height):
 
 def assert_same_tensor(loaded, image):
     (scored,) = inputs_of(loaded, lambda: loaded.predict([image]))
-    (climbed,) = inputs_of(loaded, lambda: attacked(loaded, image))
+    climbed = inputs_of(loaded, lambda: attacked(loaded, image))[-1]  # earlier passes look for randomness
     np.testing.assert_allclose(climbed, scored, atol=np.ptp(scored) / 60)  # rounding, by about one grey level
 
 

@@ -225,7 +225,7 @@ def test_transformers_detr(tmp_path, scenes, image):
 
 def test_a_missing_extra_names_its_install_command(tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "onnxruntime", None)
-    with pytest.raises(InputError, match=r"pip install '\.\[onnx\]'"):
+    with pytest.raises(InputError, match=r"pip install '\.\[onnx-cpu\]'"):
         advyolo.info(put(tmp_path / "m.onnx", "x"))
 
 

@@ -56,7 +56,7 @@ def stretched_input(image):
 
 
 def best_first(xyxy, labels, scores, size):
-    found = Boxes.of(xyxy.detach(), labels, scores.detach()).clipped(size)
+    found = Boxes.of(xyxy.detach(), labels.detach(), scores.detach()).clipped(size)
     return found[np.argsort(-found.scores)]
 
 
@@ -290,7 +290,7 @@ def test_a_loaded_torchgeo_task_and_an_older_release(tmp_path):
     member = LinkedSource(ours.source(torch.float32), ClassLink(ours.names, NAMES))
     assert perturb(advyolo.preset("i-fgsm", 4, 1), [member], [image], [Boxes.of([5, 5, 25, 25], [0])])[0].gradients_work
 
-    model.transform = GeneralizedRCNNTransform(72, 1333, IMAGENET.mean, IMAGENET.std)
+    model.transform = GeneralizedRCNNTransform(72, 1333, IMAGENET.mean, IMAGENET.std).eval()
     put(tmp_path / "m.layout", "torchgeo: 0.7.1\nmin_size: 72")
     older = detector(torchgeo_checkpoint(tmp_path / "m.ckpt", model, "fcos"))
     assert_among(predicted_by(model, image), older.predict([image])[0])

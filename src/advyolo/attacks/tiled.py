@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from advyolo.attacks.budget import is_grey
 from advyolo.attacks.loop import LinkedSource, Perturbed, perturb
 from advyolo.attacks.parts import Attack
 from advyolo.core.boxes import Array, Boxes
@@ -30,6 +31,7 @@ def perturb_scene(
     sees what its neighbours have done, so that the parts fit together.
     """
     attacked = scene.copy()
+    grey = is_grey(scene)  # a tile of a colour scene may look grey
     gradients_work = True
 
     def attack_core(tile: Tile) -> tuple[Tile, Perturbed]:
@@ -38,7 +40,8 @@ def perturb_scene(
         mask = np.zeros(pixels.shape[:2], bool)
         mask[core] = True if valid is None else tile.cut(valid)[core]
         sources = [replace(member, source=member.source.within(size_of(scene), tile)) for member in members]
-        (result,) = perturb(attack, sources, [pixels], [objects.cropped(tile.window)], seed, [mask], zoom=False)
+        shown = objects.cropped(tile.window)
+        (result,) = perturb(attack, sources, [pixels], [shown], seed, [mask], zoom=False, grey=grey)
         return tile, replace(result, pixels=result.pixels[core].copy())
 
     every_tile = tiles(size_of(scene), min((member.source.imgsz for member in members), default=side))

@@ -20,7 +20,7 @@ def reachable_from(device: torch.device, detector: Detector) -> Detector:
     if source is None or _resolved(source.device) == _resolved(device):
         return detector
     description = detector.description() | {"scored_on": str(source.device)}
-    return _Elsewhere(**description, inner=detector, device=device)
+    return _Elsewhere(**description, inner=detector, bridge=_SourceElsewhere(source, device))
 
 
 def _resolved(device: torch.device) -> torch.device:
@@ -31,14 +31,13 @@ def _resolved(device: torch.device) -> torch.device:
 @dataclass(kw_only=True, eq=False)
 class _Elsewhere(Detector):
     inner: Detector
-    device: torch.device
+    bridge: Source
 
     def predict(self, images: Sequence[Array], max_detections: int = 300) -> list[Boxes]:
         return self.inner.predict(images, max_detections)
 
-    def source(self, dtype: torch.dtype) -> Source | None:
-        inner = self.inner.source(torch.float32)  # `dtype` suits the run's device, and may be slow on the model's
-        return inner and _SourceElsewhere(inner, self.device)
+    def source(self, dtype: torch.dtype) -> Source:
+        return self.bridge  # in float32, since `dtype` suits the run's device and may be slow on the model's
 
 
 class _SourceElsewhere(Source):

@@ -56,7 +56,7 @@ class Model:
         elif isinstance(self.origin, Path):
             detector = load_file(self.origin, self.digest, device, self.imgsz)
         else:
-            detector = reachable_from(device, self.origin)
+            detector = self.origin
         return Defended.around(detector, self.defence) if self.defence else detector
 
     @property
@@ -199,4 +199,4 @@ def _open(origin: checkpoints.Stored | Detector, name: str, device: torch.device
     if imgsz:
         detector = detector.resized(imgsz)
     # What a Python object computes cannot be hashed, so its results are never taken from a cache.
-    return Model(name, detector, f"object-{uuid.uuid4().hex}", imgsz=imgsz)
+    return Model(name, reachable_from(device, detector), f"object-{uuid.uuid4().hex}", imgsz=imgsz)

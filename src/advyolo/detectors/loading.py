@@ -8,6 +8,7 @@ import torch
 from advyolo.core.errors import require
 from advyolo.core.files import digest, file_digest
 from advyolo.detectors.base import Detector
+from advyolo.detectors.device_faults import naming_device_faults
 from advyolo.detectors.onnx import detector as onnx_detector
 from advyolo.detectors.sidecars import layout_file, names_file
 from advyolo.detectors.transformers import detector as transformers_detector
@@ -26,7 +27,8 @@ def model_digest(path: Path) -> str:
 @functools.lru_cache(maxsize=32)
 def load_file(path: Path, expected_digest: str, device: torch.device, imgsz: int | None) -> Detector:
     """Load a model once in each process, at the input size `imgsz` if one is given."""
-    detector = _read(path, device)
+    with naming_device_faults(device):
+        detector = _read(path, device)
     require(model_digest(path) == expected_digest, f"{path}: was changed while it was in use")
     return detector.resized(imgsz) if imgsz else detector
 

@@ -1,11 +1,14 @@
 """Any `nn.Module` as a source and a target."""
 
 import copy
+import zlib
 from collections.abc import Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass
 from itertools import chain
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import pad
@@ -17,6 +20,7 @@ from advyolo.core.runtime import own_torch_state
 from advyolo.detectors.base import Candidates, Detector, Output, Source, as_batch, class_names, size_of_batch
 from advyolo.detectors.cpu_layers import mend_norms
 from advyolo.detectors.float32 import real_float32
+from advyolo.detectors.randomness import is_random, seeded
 from advyolo.detectors.suppression import select
 
 
@@ -87,13 +91,17 @@ class _ModuleDetector(Detector):
     @torch.no_grad()
     @real_float32()
     def predict(self, images: Sequence[Array], max_detections: int = 300) -> list[Boxes]:
-        found = []
-        for pixels in images:
-            size = fitted(size_of(pixels), self.imgsz)
-            boxes, logits = self.runner(as_batch([resize(pixels, size)], self.runner.device)).candidates
-            detections = select(boxes[0], logits[0].sigmoid(), max_detections)
-            found.append(detections.clipped(size).resized(size, size_of(pixels)))
-        return found
+        return [self._predict(pixels, max_detections) for pixels in images]
+
+    def _predict(self, pixels: Array, max_detections: int) -> Boxes:
+        device = self.runner.device
+        size = fitted(size_of(pixels), self.imgsz)
+        resized = np.ascontiguousarray(resize(pixels, size))
+        # A random module draws from the image as its seed, so that a run can be repeated.
+        with seeded(zlib.crc32(resized.data), device) if is_random(self.runner, resized) else nullcontext():
+            boxes, logits = self.runner(as_batch([resized], device)).candidates
+        found = select(boxes[0], logits[0].sigmoid(), max_detections)
+        return found.clipped(size).resized(size, size_of(pixels))
 
     def source(self, dtype: torch.dtype) -> Source:
         return self.runner

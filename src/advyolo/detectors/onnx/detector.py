@@ -27,7 +27,7 @@ _converting = threading.Lock()
 
 def load(path: Path, device: torch.device) -> "OnnxDetector":
     """Open a model, and run it once to find which of its possible layouts it has."""
-    import_extra("onnxruntime", "onnx", path)
+    import_extra("onnxruntime", "onnx-cpu", path)
     try:
         description, runner = _opened(path, device)
         runner = _with_fitting_layout(runner, description.layouts)
@@ -37,7 +37,7 @@ def load(path: Path, device: torch.device) -> "OnnxDetector":
         raise InputError(f"{path}: not an ONNX model that can be run ({first_line(error)}); {OTHERWISE}") from error
     fell_back = device.type != "cpu" and not runner.is_on_gpu
     if fell_back:
-        log.warning("%s: onnxruntime scores it on the CPU; for a CUDA GPU, install the extra onnx-gpu", path)
+        log.warning("%s: onnxruntime scores it on the CPU; for a CUDA GPU, install onnxruntime-gpu in its place", path)
     return OnnxDetector(
         names=description.names,
         imgsz=max(runner.entry.size),

@@ -16,7 +16,8 @@ from advyolo.detectors.onnx.conventions import LAYOUTS, recognised_layout, ultra
 from advyolo.detectors.onnx.entry import Entry, read_entry
 from advyolo.detectors.onnx.layout import Layout
 from advyolo.detectors.sidecars import as_list, layout_file, names_file, normalisation
-from advyolo.networks.checkpoints import base_in, listed_names
+from advyolo.networks.building import listed_names
+from advyolo.networks.checkpoints import base_in
 
 _CHOICES = {
     "boxes": ("xywh", "xyxy"),

@@ -35,6 +35,7 @@ class Wrapped(Detector):
     link: ClassLink
     examples: Sequence[Array]
     _survey: Survey | None = None
+    _sources: dict[torch.dtype, Source] = field(default_factory=dict)
     _surveying: threading.Lock = field(default_factory=threading.Lock)
 
     @classmethod
@@ -53,7 +54,7 @@ class Wrapped(Detector):
         if network is None:
             self.no_gradients = f"nor has the network inside it, as {self.network.no_gradients}"
             return None
-        return SlicedSource(network, self.link, self.survey().usage)
+        return self._sources.setdefault(dtype, SlicedSource(network, self.link, self.survey().usage))
 
     def survey(self) -> Survey:
         """Find how the system uses the network, once."""

@@ -18,7 +18,7 @@ from advyolo.detectors.torchvision import architectures
 from advyolo.detectors.torchvision.architectures import STOCK, TORCHGEO_BACKBONES, TORCHGEO_MODELS, State
 from advyolo.detectors.torchvision.detector import VisionDetector, from_torchvision, with_background
 from advyolo.networks import pickles
-from advyolo.networks.checkpoints import listed_names
+from advyolo.networks.building import listed_names
 
 _STATE_KEYS = ("model", "state_dict", "model_state_dict")
 _LAYOUT_KEYS = ("model", "min_size", "max_size", "fixed_size", "mean", "std", "torchgeo", "backbone")
