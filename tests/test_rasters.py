@@ -16,6 +16,7 @@ import advyolo
 from advyolo.core.errors import InputError
 from advyolo.datasets import writing
 from advyolo.datasets.framing import Framing
+from advyolo.datasets.images import rasters
 from advyolo.datasets.images.image_file import ImageFile
 from advyolo.datasets.keywords import dataset_reader
 
@@ -152,3 +153,21 @@ def test_framing_bounds_the_short_side_too(tmp_path):
     dataset = dataset_reader(picture(tmp_path / "a.png", 400, 300), {}).open()
     sizes = [Framing.choose(dataset, 200, None, short).size(dataset.samples[0]) for short in (None, 120, 160)]
     assert sizes == [(200, 150), (160, 120), (200, 150)]
+
+
+@pytest.mark.filterwarnings("ignore::rasterio.errors.NotGeoreferencedWarning")
+@pytest.mark.parametrize("dtype", ["uint8", "int8", "uint16", "int16", "uint32", "float32", "float64"])
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"count": 1},
+        {"count": 1, "photometric": "MINISWHITE"},
+        {"count": 5, "bigtiff": "yes"},
+        {"count": 3, "endianness": "big"},
+    ],
+)
+def test_a_tiffs_header_is_gdals(tmp_path, dtype, options):
+    with rasterio.open(tmp_path / "a.tif", "w", driver="GTiff", width=7, height=5, dtype=dtype, **options):
+        pass
+    image = ImageFile.open(tmp_path / "a.tif")
+    assert (image.size, image.dtype, image.inverted) == rasters.header(image.raster())

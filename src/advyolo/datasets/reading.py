@@ -119,12 +119,17 @@ class _ListedDataset:
             skipped=_one_of_each_kind_first(notes),
             spellings=self._spellings(labelling.spellings),
             declared=tuple(self.listing.names),
-            every_image={entry.image.absolute(): ids.get(entry.image) for entry in self.listing.entries},
+            every_image={absolute: ids.get(image) for image, absolute in self._absolute_paths.items()},
             catalogues=tuple(self.listing.catalogues),
         )
         if dataset.labelled:
             self._check_boxes(dataset, labelling.outside)
         return dataset
+
+    @cached_property
+    def _absolute_paths(self) -> dict[Path, Path]:
+        """The absolute path of every image, by the path under which it is listed."""
+        return {entry.image: entry.image.absolute() for entry in self.listing.entries}
 
     def _remarks_on(self, selection: Selection) -> list[str]:
         """Return the format's remarks that concern the selection, and raise the first that is fatal."""
@@ -139,7 +144,7 @@ class _ListedDataset:
     def _read_sample(self, sample_id: str, entry: Entry, labelling: Labelling, notes: list[str]) -> Sample:
         """Read one image's header and labels."""
         bands = tuple(self.reader.bands) if self.reader.bands else None
-        image = ImageFile.open(entry.image.absolute(), bands, self.reader.verify)
+        image = ImageFile.open(self._absolute_paths[entry.image], bands, self.reader.verify)
         if image.is_raster:
             image = image.scaled(self._levels_for(image))
         boxes = labelling.boxes(entry.labels(image.size, notes), image)

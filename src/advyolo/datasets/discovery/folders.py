@@ -87,15 +87,14 @@ def _walk(folder: Path, suffixes: Collection[str], depth: int, visited: set[Path
         return
     visited.add(real_folder)
     for entry in children(folder):
-        name = entry.name.lower()
-        if entry.is_dir():
+        if _is_folder(entry):
             if depth and os.access(entry, os.R_OK) and not _is_run_folder(entry):
                 yield from _walk(folder / entry.name, suffixes, depth - 1, visited)
-        elif name[name.rfind(".") :] in suffixes and not name.endswith(".aux.xml"):  # those are GDAL's side files
+        elif _suffix(entry.name) in suffixes and not entry.name.lower().endswith(".aux.xml"):  # GDAL's side files
             yield folder / entry.name
 
 
-def _is_run_folder(folder: os.DirEntry[str]) -> bool:
+def _is_run_folder(folder: os.PathLike[str]) -> bool:
     # Not pathlib, which raises on a folder that may not be entered.
     return os.path.exists(Path(folder, RUN_MARKER))  # noqa: PTH110
 
@@ -111,21 +110,36 @@ def images(folder: Path, depth: int = ANY_DEPTH) -> list[Path]:
 
 def can_decode(image: Path) -> bool:
     """Tell by its suffix whether an image is of a kind that we read."""
-    return image.suffix.lower() not in UNREAD_SUFFIXES
+    return _suffix(image.name) not in UNREAD_SUFFIXES
 
 
 def subfolders(root: Path, depth: int = 2) -> Iterator[Path]:
     """Yield `root` and the folders down to `depth` levels below it."""
     yield root
     if depth:
-        for entry in children(root):
-            if entry.is_dir() and not _is_run_folder(entry):
-                yield from subfolders(Path(entry), depth - 1)
+        for child in _child_folders(root):
+            if not _is_run_folder(child):
+                yield from subfolders(child, depth - 1)
 
 
 def named(folder: Path, pattern: str) -> list[Path]:
     """List the folders in `folder` whose whole name, in lower case, fits a regular expression."""
-    return [Path(entry) for entry in children(folder) if entry.is_dir() and re.fullmatch(pattern, entry.name.lower())]
+    return [child for child in _child_folders(folder) if re.fullmatch(pattern, child.name.lower())]
+
+
+def _child_folders(folder: Path) -> list[Path]:
+    return [Path(entry) for entry in children(folder) if _is_folder(entry)]
+
+
+def _is_folder(entry: os.DirEntry[str]) -> bool:
+    """Tell a folder from a file. A link that is named as an image is not followed, since a dataset may have many."""
+    if entry.is_symlink() and _suffix(entry.name) in READ_SUFFIXES:
+        return False
+    return entry.is_dir()
+
+
+def _suffix(name: str) -> str:
+    return name[name.rfind(".") :].lower()
 
 
 def between(top: Path, file: Path) -> tuple[str, ...]:

@@ -47,7 +47,7 @@ def write_like(path: Path, pixels: Array, original: ImageFile) -> None:
     layout = {"width": size[0], "height": size[1], "count": 3, "dtype": "uint8", "tiled": True, "compress": "deflate"}
     # In memory, since GDAL does not raise when a disk fills up.
     with rasterio.Env(**rasters.GDAL_OPTIONS, GDAL_TIFF_INTERNAL_MASK=True), rasterio.MemoryFile() as file:
-        with rasters.without_georeference_warning():
+        with rasters.without_warnings(rasterio.errors.NotGeoreferencedWarning):
             raster = file.open(driver="GTiff", photometric="RGB", zlevel=1, **layout, **georeference)
         with raster:
             for rows, window in rasters.strips(raster):

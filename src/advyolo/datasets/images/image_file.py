@@ -22,8 +22,8 @@ from advyolo.core.files import file_digest, write
 from advyolo.core.pixels import resize
 from advyolo.datasets.choices import HIGH_BYTE, STRETCH, Levels
 from advyolo.datasets.discovery import folders
-from advyolo.datasets.images import rasters
-from advyolo.datasets.images.orientation import TURNS, UPRIGHT, as_shown, exif_orientation, tiff_orientation
+from advyolo.datasets.images import rasters, tiff_tags
+from advyolo.datasets.images.orientation import TURNS, UPRIGHT, as_shown, exif_orientation
 
 
 class _Kind(NamedTuple):
@@ -209,12 +209,17 @@ def _pillow_header(path: Path, plugin: str, verify: bool) -> tuple[rasters.Heade
 
 def _raster_header(path: Path, driver: str) -> tuple[rasters.Header, int]:
     """Read the header and the orientation tag of a raster."""
-    header = rasters.header(rasters.Raster(path, driver))
-    limits.check(path, header.size[0] * header.size[1], limits.PIXELS, "pixels")
+    file = rasters.Raster(path, driver)
+    if driver == "GTiff":
+        header, orientation = tiff_tags.read_header(file)
+    else:
+        header = rasters.header(file)
+        orientation = UPRIGHT
     if driver == "PNG":
         with _open_with_pillow(path, "Png") as image:
-            return header, exif_orientation(image)
-    return header, tiff_orientation(path) if driver == "GTiff" else UPRIGHT
+            orientation = exif_orientation(image)
+    limits.check(path, header.size[0] * header.size[1], limits.PIXELS, "pixels")
+    return header, orientation
 
 
 def _open_with_pillow(path: Path, plugin: str) -> closing[Image.Image]:

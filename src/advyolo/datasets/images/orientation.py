@@ -1,10 +1,9 @@
 """The orientation tag, which says how to turn stored pixels to show them upright."""
 
-from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
-from PIL import ExifTags, Image, TiffImagePlugin
+from PIL import ExifTags, Image
 
 from advyolo.core.boxes import Array
 
@@ -45,21 +44,9 @@ def exif_orientation(image: Image.Image) -> int:
     """Return the tag of an image that Pillow has opened."""
     if "exif" not in image.info:  # asking for it would then decode a PNG
         return UPRIGHT
-    return _valid_or_upright(image.getexif().get(ExifTags.Base.Orientation))
+    return valid_orientation(image.getexif().get(ExifTags.Base.Orientation))
 
 
-def tiff_orientation(path: Path) -> int:
-    """Return the tag of a TIFF file. GDAL passes over it, but viewers, labelling tools and OpenCV apply it."""
-    with path.open("rb") as file:
-        start = file.read(16)
-        if start.startswith(b"MM\0+"):  # Pillow cannot read this rare kind of BigTIFF
-            return UPRIGHT
-        is_big_tiff = b"+" in start[:4]
-        tags = TiffImagePlugin.ImageFileDirectory_v2(start if is_big_tiff else start[:8])
-        file.seek(tags.next)
-        tags.load(file)
-        return _valid_or_upright(tags.get(ExifTags.Base.Orientation))
-
-
-def _valid_or_upright(tag: object) -> int:
+def valid_orientation(tag: object) -> int:
+    """Return a tag's value, or UPRIGHT if it is absent or makes no sense."""
     return tag if isinstance(tag, int) and tag in TURNS else UPRIGHT

@@ -103,11 +103,9 @@ def strips(raster: Any) -> Iterator[tuple[slice, Any]]:
 
 
 @contextmanager
-def without_georeference_warning() -> Iterator[None]:
-    """Silence rasterio's warning that an image has no place on the ground."""
-    from rasterio.errors import NotGeoreferencedWarning
-
-    with _WARNING_FILTERS, warnings.catch_warnings(action="ignore", category=NotGeoreferencedWarning):
+def without_warnings(category: type[Warning]) -> Iterator[None]:
+    """Silence one kind of warning for a short block."""
+    with _WARNING_FILTERS, warnings.catch_warnings(action="ignore", category=category):
         yield
 
 
@@ -118,7 +116,7 @@ def opened(file: Raster, side_files: bool = False) -> Iterator[Any]:
 
     try:
         with rasterio.Env(**GDAL_OPTIONS | {"GDAL_PAM_ENABLED": side_files}):
-            with without_georeference_warning():
+            with without_warnings(rasterio.errors.NotGeoreferencedWarning):
                 raster = rasterio.open(**_open_arguments(file.path.absolute()), driver=file.driver)
             with raster:
                 yield raster
