@@ -181,6 +181,9 @@ def test_a_cvat_projects_subsets_and_its_export_for_video(tmp_path):
     put(tmp_path / "annotations.xml", '<annotations><track label="ship"><box frame="0" xtl="1"/></track></annotations>')
     with pytest.raises(InputError, match="export it as 'CVAT for images'"):
         read(tmp_path)
+    put(tmp_path / "annotations.xml", "")
+    with pytest.raises(InputError, match=r"annotations\.xml: looks like labels"):
+        read(tmp_path)
 
 
 @pytest.mark.parametrize(

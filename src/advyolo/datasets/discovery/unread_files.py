@@ -41,6 +41,8 @@ def has_boxes(path: Path) -> bool:
         return folders.named_for_labels(path.parent.name, path.stem)
     head = read_head(path)
     if suffix in _TREE_SUFFIXES:
+        if not head.strip():  # an export that failed
+            return folders.named_for_labels(path.stem)
         return bool(_FOUR_NUMBERS_IN_ARRAY.search(head) or (_BOX_WORDS.search(head) and re.search(r"\d", head)))
     if _FOUR_NUMBERS_IN_ROW.search(head):
         return True

@@ -67,14 +67,15 @@ class ClassProperty:
 
     @cached_property
     def _names_are_classes(self) -> bool:
-        """Whether the values of `name` in the first files repeat as classes do, and are not numbered like "Ship 2"."""
+        """Whether `name`, in the first files, is always filled in, repeats, and is not numbered like "Ship 2"."""
         names = []
         for path in self._files[:_SURVEYED_FILES]:
-            names += [_value(feature["properties"], "name") for feature in read_collection(path).features]
-        names = [name for name in names if name]
+            rows = [feature["properties"] for feature in read_collection(path).features]
+            names += [_value(row, "name") for row in rows if "name" in row]
         distinct = set(names)
         without_numbers = {name.rstrip("0123456789") for name in distinct}
-        return len(without_numbers) == len(distinct) and len(distinct) <= max(1, len(names) / 2)
+        repeats = len(distinct) <= max(1, len(names) / 2)
+        return all(names) and repeats and len(without_numbers) == len(distinct)
 
 
 def bare_key(key: str) -> str:
