@@ -35,6 +35,17 @@ def squares(name="squares", names=NAMES, module=None, **settings):
     return advyolo.from_module(module or Squares(**settings), names, name, SIDE, CELL)
 
 
+def function(name="function"):
+    """The same detector, without gradients."""
+
+    def detect(image):
+        (found,) = model.predict([image])
+        return found.xyxy, found.scores, found.labels
+
+    model = squares()
+    return advyolo.Function(detect, NAMES, name, SIDE)
+
+
 def scene(index, contrast=17):
     rng = np.random.default_rng(index)
     pixels = np.repeat(rng.integers(80, 120, (SIDE, SIDE, 1)), 3, 2)

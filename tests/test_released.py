@@ -1,10 +1,11 @@
-"""What release 0.1.0 wrote. It made the fixtures from generated scenes; the checkpoint's weights are cut off."""
+"""What releases 0.1.0 and 0.2.0 wrote, on generated scenes. The checkpoint's weights are cut off."""
 
 import gzip
 import json
 import shutil
 from pathlib import Path
 
+import analytic
 import pytest
 
 import advyolo
@@ -47,3 +48,25 @@ def test_a_checkpoint_has_the_tensors_that_the_network_has_now(tmp_path):
 def test_a_trained_checkpoint_scores_as_it_did(real, zoo):
     found = advyolo.evaluate(real / "nwpu", zoo / "advyolo-cf-n.pt", limit=4)
     assert found["advyolo-cf-n"]["map"] == pytest.approx(0.606, abs=0.002)
+
+
+SECOND = RELEASED.with_name("0.2.0") / "audit"
+
+
+def test_an_audit_of_the_second_release_is_judged_again_and_says_so(tmp_path):
+    folder = shutil.copytree(SECOND, tmp_path / "audit")
+    advyolo.report(folder)
+    summary = (folder / "summary.md").read_text()
+    assert "advyolo 0.2.0 ran this audit" in summary
+    assert "the attack itself has not been tested" in summary
+    assert (folder / "results.json").read_bytes() == (SECOND / "results.json").read_bytes()
+
+
+@pytest.mark.slow
+def test_its_folder_takes_a_new_audit_which_gives_the_same_figures(tmp_path):
+    folder = shutil.copytree(SECOND, tmp_path / "audit")
+    options = {"source": analytic.HALF["source"], "eps": 2, "condition": "blur", "max_asr": 0.5}
+    result = advyolo.audit(analytic.dataset(tmp_path / "squares"), analytic.squares(), folder, **options)
+    assert (result.gate, result.worst_case["squares"].halving_bracket) == ("passed", [4, 5])
+    compared = advyolo.report(SECOND, folder, max_drop=0.02)
+    assert (compared.missed, {change.difference for change in compared.changes}) == ([], {0})

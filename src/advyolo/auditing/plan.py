@@ -1,132 +1,116 @@
-"""What an audit is to do: its attacks and budgets, and who attacks with which sources."""
+"""What an audit is to do: its settings, with names resolved to attacks and conditions, and defaults filled in."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from pathlib import Path
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from types import NoneType
+from typing import Any, get_args
 
-from advyolo.attacks.auto import AUTO, QUICK_STEPS, WHITE_BOX
+from advyolo.attacks.auto import AUTO, QUICK_STEPS
 from advyolo.attacks.parts import Attack
 from advyolo.attacks.presets import CONTROLS, PAPER, preset
-from advyolo.auditing.supplied import ExternalImages
 from advyolo.conditions.condition import Condition
-from advyolo.core.errors import require, unknown
-from advyolo.detectors.handles import Model, stored_or_fetched
+from advyolo.core.errors import require
+from advyolo.core.keys import describe
+from advyolo.detectors.handles import Model
 from advyolo.engine.cells import Cell
-from advyolo.engine.setup import Setup
-from advyolo.networks import checkpoints, published
-from advyolo.results.audit_result import RUNGS
-from advyolo.training.job import Training
-from advyolo.training.sources import attacker_source
+from advyolo.judge.gate import Thresholds
+from advyolo.networks.checkpoints import Stored
+from advyolo.results.knowledge import Knowledge
+from advyolo.settings.audit import AuditSettings
 
 _QUICK_BUDGETS = (2, 4)
 _FULL_BUDGETS = (1, 2, 4, 8, 20)
 _HEADLINE_EPS = 4
+_PLAIN_TYPES = {bool, int, float, str, NoneType}
 
 
 @dataclass(frozen=True)
 class Plan:
-    """`hardened` gives the training that an attacker who knows of hardening would put a source through, if it can."""
+    """An audit's `settings`, with the attacks that they name, the conditions, and the public weights in `bases`."""
 
-    attacks: tuple[Attack, ...]
-    controls: tuple[Attack, ...]
-    white_box: Attack | None
-    budgets: tuple[int, ...]
-    knows: str = RUNGS[-1]
-    seed: int = 0
-    full: bool = False
-    named: bool = False  # the user chose the attacks
-    max_asr: float | None = None
-    min_map: float | None = None
-    conditions: tuple[Condition, ...] = ()
-    max_condition_asr: float | None = None
-    region: str | None = None
-    elsewhere: tuple[ExternalImages, ...] = ()
-    detections: Path | None = None
-    hardened: Callable[[Model], Training | None] | None = None
-
-    @classmethod
-    def of(
-        cls, attacks: Sequence[str | Attack], budgets: Sequence[float], steps: int | None, white_box: bool, full: bool
-    ) -> "Plan":
-        """An attack that is named has its own step count; those that are not have fewer, unless the audit is `full`."""
-        usual, own = (each if full else preset(each, steps=QUICK_STEPS[each.name]) for each in (AUTO, WHITE_BOX))
-        named = bool(attacks)
-        attacks = attacks or [usual, preset(PAPER)][: 1 + full]
-        given = [preset(attack, steps=steps) for attack in dict.fromkeys(attacks)]
-        require(len({attack.name for attack in given}) == len(given), "two attacks have the same name")
-        controls = {attack.name: attack for attack in (*given, *map(preset, CONTROLS)) if attack.is_control}
-        whole = {int(preset(AUTO, eps).eps) for eps in budgets or (_FULL_BUDGETS if full else _QUICK_BUDGETS)}
-        real = tuple(attack for attack in given if not attack.is_control)
-        return cls(
-            real, tuple(controls.values()), own if white_box else None, tuple(sorted(whole)), full=full, named=named
-        )
+    settings: AuditSettings
+    named_attacks: Sequence[str | Attack] = ()
+    conditions: Sequence[Condition] = ()
+    bases: Sequence[Stored] = ()
+    min_recall: Mapping[str, float] = field(default_factory=dict)  # by the dataset's own spelling of each class
 
     def __post_init__(self) -> None:
-        if self.knows not in RUNGS:
-            raise unknown("--knows", self.knows, RUNGS)
-        limits = self.max_asr, self.min_map, self.max_condition_asr
-        require(all(0 <= (limit or 0) <= 1 for limit in limits), "thresholds are fractions, 0 to 1")
-        require(not (self.region and self.elsewhere), "--images-from cannot be held to a --region")
-        require(self.conditions or self.max_condition_asr is None, "--max-condition-asr needs conditions")
-        self.cell(AUTO, 0)  # refuses a bad seed or region before any work
-
-    def cell(self, attack: Attack, eps: int, *sources: Model) -> Cell:
-        return Cell(preset(attack, eps), sources, self.seed, self.region)
-
-    def cell_on(self, target: Model, eps: int) -> Cell:
-        """The white-box attack."""
-        assert self.white_box is not None
-        return self.cell(self.white_box, eps, target)
+        attacks = self._attacks()
+        require(len({attack.name for attack in attacks}) == len(attacks), "two attacks have the same name")
+        self.cell(AUTO, self.headline_eps)  # refuses a bad budget, seed or region before any work
 
     @property
-    def headline(self) -> int:
-        """The budget of the verdict, the breakdowns and the gallery: the first from 4 on, or else the largest."""
-        return next((eps for eps in self.budgets if eps >= _HEADLINE_EPS), self.budgets[-1])
+    def knows(self) -> Knowledge:
+        """What the attacker knows whom the verdict and the thresholds face."""
+        return Knowledge(self.settings.knows)
 
+    @cached_property
+    def budgets(self) -> list[int]:
+        """Each ε to attack within, from the smallest. There are none if attacks are left out."""
+        if not self.settings.attacks:
+            return []
+        default = _FULL_BUDGETS if self.settings.full else _QUICK_BUDGETS
+        return sorted({int(preset(AUTO, eps).eps) for eps in self.settings.eps or default})
 
-@dataclass(frozen=True)
-class SourceGroup:
-    """Sources that attack together: given ones, or one that is still to be trained. Teams attack apart."""
+    @property
+    def headline_eps(self) -> int:
+        """The budget of the verdict and the gallery: the first from 4 on, or else the largest."""
+        large_enough = [eps for eps in self.budgets if eps >= _HEADLINE_EPS]
+        return large_enough[0] if large_enough else max(self.budgets, default=0)
 
-    name: str
-    rung: str
-    models: tuple[Model, ...] = ()
-    training: Training | None = None
+    @property
+    def transfer_attacks(self) -> list[Attack]:
+        """The attacks that are made on sources."""
+        if not self.settings.attacks:
+            return []
+        return [attack for attack in self._attacks() if not attack.is_control]
 
+    @property
+    def noises(self) -> list[Attack]:
+        """The random changes that every attack is compared with."""
+        controls = [attack for attack in [*self._attacks(), *map(preset, CONTROLS)] if attack.is_control]
+        return list({attack.name: attack for attack in controls}.values())
 
-def base_of(given: object) -> checkpoints.Stored:
-    """A file, a backbone's folder, a loaded model, or the name of published weights, which asks for their download."""
-    wanted = isinstance(given, str) and not Path(given).exists() and published.is_published(given)
-    return published.fetch(str(given)) if wanted else stored_or_fetched(given)  # type: ignore[arg-type]
+    @property
+    def samples(self) -> bool:
+        """Whether a measurement may rest on only some images. One whose images come in or go out has to take all."""
+        settings = self.settings
+        return not (settings.every_image or settings.keep_images or settings.detections or settings.images_from)
 
+    @cached_property
+    def thresholds(self) -> Thresholds:
+        """The thresholds of the gate, which are all None if there is none."""
+        return Thresholds.recorded_in(self.recorded_settings())
 
-def teams(setup: Setup, plan: Plan, bases: Sequence[checkpoints.Stored], minutes: float | None) -> list[SourceGroup]:
-    """The quickest first. With nothing to train a source on, the targets attack one another."""
-    require(not bases or plan.attacks, "--base needs an attack other than noise")
-    require(
-        not bases or setup.train_set,
-        "--base needs labelled images to fine-tune on; without them, give it as a --source",
-    )
-    given = tuple(setup.sources)
-    found = []
-    if plan.attacks and not given and not setup.train_set:
-        given = tuple(model for model in setup.targets if not model.defence and setup.has_gradients(model))
-        require(given, f"{setup.dataset.path}: has nothing to train on, and no target has gradients; give --source")
-        if len(given) == len(setup.targets) == 1 and plan.white_box and not plan.named:
-            return []  # which the white-box attack does better
-    for attack in plan.attacks:
-        setup.check(plan.cell(attack, plan.headline, *given))
-    if plan.attacks and given:
-        from_base = any(model.load(setup.workers.device).base for model in given)
-        found.append(SourceGroup(", ".join(model.name for model in given), RUNGS[from_base], given))
-    taken = {model.name for model in (*setup.targets, *given)}
-    for base in [*dict.fromkeys(bases), *[None] * (not given)] if plan.attacks and setup.train_set else ():
-        assert setup.train_set is not None
-        how = {"tile": setup.options.get("tile"), "class_map": setup.origin.class_map, "minutes": minutes}
-        training = attacker_source(setup.train_set, setup.framing.imgsz, base=base, full=plan.full, **how)  # type: ignore[arg-type]
-        if not training.cached_path.exists():
-            training.dataset.verify()
-        name = f"attacker-{training.cached_path.stem}"
-        taken.add(name := name + f"-{training.key[:6]}" * (name in taken))
-        found.append(SourceGroup(name, RUNGS[base is not None], training=training))
-    return found
+    def recorded_settings(self) -> dict[str, Any]:
+        """Return the settings as the results hold them: every plain one as it is, and the others as resolved here."""
+        plain = {
+            option.name: getattr(self.settings, option.name)
+            for option in self.settings.fields()
+            if set(get_args(option.hint) or [option.hint]) <= _PLAIN_TYPES
+        }
+        return {
+            "command": "audit",
+            **plain,
+            "attacks": describe(self.transfer_attacks),
+            "eps": self.budgets,
+            "conditions": [condition.label for condition in self.conditions],
+            "min_recall": self.min_recall,
+        }
+
+    def at_usual_effort(self, attack: Attack) -> Attack:
+        """Return one of our own attacks with the steps that this audit gives it: fewer, unless the audit is full."""
+        return attack if self.settings.full else preset(attack, steps=QUICK_STEPS[attack.name])
+
+    def cell(self, attack: Attack, eps: int, *sources: Model) -> Cell:
+        """Describe one attack within one ε, from these sources, with this audit's seed and region."""
+        return Cell(preset(attack, eps), sources, self.settings.seed, self.settings.region)
+
+    def _attacks(self) -> list[Attack]:
+        """Return the attacks that were named, or else the default ones, with the steps that were asked for."""
+        attacks = self.named_attacks or [self.at_usual_effort(AUTO)]
+        if self.settings.full and not self.named_attacks:
+            attacks = [*attacks, PAPER]
+        distinct = [attack for index, attack in enumerate(attacks) if attack not in attacks[:index]]
+        return [preset(attack, steps=self.settings.steps) for attack in distinct]

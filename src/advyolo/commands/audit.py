@@ -1,105 +1,50 @@
 """`advyolo audit`."""
 
-import os
-from collections.abc import Sequence
-from dataclasses import replace
-from functools import partial
+import time
 from pathlib import Path
-from typing import Any
 
-from advyolo.auditing.plan import Plan, SourceGroup, base_of, teams
-from advyolo.auditing.running import run_audit
-from advyolo.auditing.supplied import measured
+from advyolo.auditing import run_folder
+from advyolo.auditing.plan import Plan
+from advyolo.auditing.preparation import Prepared, prepare
+from advyolo.auditing.running import plan_audit, run_audit
 from advyolo.commands.calling import command
 from advyolo.commands.named import attacks_in, conditions_in, defences_in
 from advyolo.conditions.condition import conditions_of
-from advyolo.core.files import write_json
-from advyolo.detectors.yolo.detector import YoloDetector
-from advyolo.engine import exports
-from advyolo.engine.experiment import Experiment
-from advyolo.engine.setup import Setup
-from advyolo.networks import checkpoints
-from advyolo.reports.audit_page import write_audit_report
-from advyolo.results.audit_result import AuditResult, Invocation
+from advyolo.detectors.handles import stored_or_fetched
+from advyolo.networks import checkpoints, published
+from advyolo.results.audit_plan import AuditPlan
+from advyolo.results.audit_result import AuditResult
 from advyolo.settings.audit import AuditSettings
-from advyolo.settings.groups import EngineSettings, ReadingSettings
-from advyolo.settings.to_argv import words
+from advyolo.settings.groups import Weights
 
 
 @command(AuditSettings)
-def audit(settings: AuditSettings) -> AuditResult:
-    """Face each target with a ladder of attackers, write the run folder `out`, and return its results.json.
+def audit(settings: AuditSettings) -> AuditResult | AuditPlan:
+    """Measure each target under weather and under attackers, write the run folder `out`, and return its results.json.
 
     Without a `source`, one is trained on the training split and kept for the next run; each `base` gives one more.
-    `missed` says why the thresholds, if any were set, are not met against the attacker who `knows` that much.
+    `missed` says why the thresholds, if any were set, are not met. With `dry_run`, only the plan is returned.
     """
-    plan = replace(
-        Plan.of(attacks_in(settings.attack), settings.eps, settings.steps, settings.white_box, settings.full),
+    started = time.monotonic()
+    if settings.dry_run:
+        return plan_audit(_prepared(settings))
+    with run_folder.superseding(Path(settings.out)) as earlier_run_had_finished:
+        return run_audit(_prepared(settings), started, keep_earlier_report=earlier_run_had_finished)
+
+
+def _prepared(settings: AuditSettings) -> Prepared:
+    """Resolve the names in the settings, and open all that the audit needs."""
+    plan = Plan(
+        settings,
+        named_attacks=attacks_in(settings.attack),
         conditions=conditions_of(conditions_in(settings.condition), settings.sensor if settings.conditions else None),
-        detections=Path(settings.detections) if settings.detections else None,
-        **{
-            name: getattr(settings, name)
-            for name in ("knows", "seed", "region", "max_asr", "min_map", "max_condition_asr")
-        },
+        bases=[_base(base) for base in settings.base] if settings.attacks else [],
     )
-    bases = [*map(base_of, settings.base)]
-    spellings = [name for each in bases for name in checkpoints.classes_in(each)]
-    trains = bool(plan.attacks and (bases or not settings.source))
-    setup = Setup.open(
-        settings.data,
-        settings.keywords(EngineSettings),
-        settings.target,
-        settings.source,
-        defences_in(settings.defence),
-        trains,
-        spellings,
-    )
-    if plan.detections:
-        exports.check_folder(plan.detections, setup.dataset, Path(settings.out))
-    plan = replace(plan, elsewhere=tuple(measured(folder, setup) for folder in settings.images_from))
-    attackers = teams(setup, plan, bases, settings.source_minutes)
-    said = invocation(settings, setup)
-    return write_audit(
-        setup,
-        plan,
-        attackers,
-        Path(settings.out),
-        said,
-        confidence=settings.confidence,
-        keep_images=settings.keep_images,
-    )
+    return prepare(plan, defences_in(settings.defence))
 
 
-def invocation(settings: AuditSettings, setup: Setup) -> Invocation:
-    """Record the command's words, those that say how the data is read, and the targets that can be hardened."""
-    paths = [os.fspath(each) for each in settings.target if isinstance(each, str | os.PathLike)]
-    files = {Path(path).resolve(): path for path in paths}
-    can_train = setup.dataset.labelled and len(setup.dataset.every_image) > 1
-    trainable = {}
-    for model in setup.targets:
-        detector = model.load(setup.workers.device)
-        path = files.get(Path(model.where).resolve())
-        if can_train and path and isinstance(detector, YoloDetector) and not detector.runner.stretches:
-            trainable[model.name] = path
-    names = {"data", "tile", *settings.keywords(ReadingSettings)}
-    reading = [(field, value) for field, value in settings.given() if field.name in names]
-    return Invocation(audit=settings.to_argv(), data=words("data", reading)[1:], targets=trainable)
-
-
-def claimed(setup: Setup) -> dict[str, Any]:
-    """All that a later audit in the same folder must share. Without labels, the classes are its targets'."""
-    dataset = setup.dataset if setup.dataset.labelled else replace(setup.dataset, names=())
-    return {"command": "audit", "data": dataset.digest}
-
-
-def write_audit(
-    setup: Setup, plan: Plan, attackers: Sequence[SourceGroup], folder: Path, said: Invocation, **how: Any
-) -> AuditResult:
-    with Experiment.open(setup, folder, claimed(setup), **how) as experiment:
-        return run_audit(experiment, plan, attackers, said, partial(_publish, folder)).at(folder)
-
-
-def _publish(folder: Path, result: AuditResult, gallery: dict[str, Any]) -> None:
-    write_json(folder / "gallery.json", gallery)
-    write_json(folder / "results.json", result)
-    write_audit_report(folder, result)
+def _base(given: Weights) -> checkpoints.Stored:
+    """Find public weights: a file, a backbone's folder or a loaded model. A published name asks for their download."""
+    if isinstance(given, str) and not Path(given).exists() and published.is_published(given):
+        return published.fetch(given)
+    return stored_or_fetched(given)

@@ -82,8 +82,13 @@ def write(path: Path, content: str | bytes | memoryview) -> None:
 
 
 def write_json(path: Path, value: Any) -> None:
-    """Write a value as indented JSON. NaN is an error, since JSON cannot hold it."""
-    write(path, json.dumps(value, indent=1, ensure_ascii=False, allow_nan=False) + "\n")
+    """Write a value as indented JSON."""
+    write(path, json_text(value))
+
+
+def json_text(value: Any) -> str:
+    """Return a value as indented JSON. NaN is an error, since JSON cannot hold it."""
+    return json.dumps(value, indent=1, ensure_ascii=False, allow_nan=False) + "\n"
 
 
 @contextmanager

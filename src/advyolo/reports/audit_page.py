@@ -1,88 +1,105 @@
 """An audit's report: the page, the CSV file and a Markdown summary."""
 
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from markupsafe import Markup
-
 from advyolo.core.files import write
 from advyolo.core.parsing import read_json
-from advyolo.core.tables import markdown_text
-from advyolo.reports.figures import Line, inline, line_chart
-from advyolo.reports.pages import write_page
-from advyolo.results import audit_tables as tables, verdict
-from advyolo.results.audit_result import RUNGS, AuditResult
-from advyolo.results.measures import accuracy_table, reader_notes
+from advyolo.core.tables import Number, markdown_text
+from advyolo.judge.assessment import caveats, gate_lines
+from advyolo.judge.fate import Fate
+from advyolo.reports.causes import ATTACKER, ATTACKER_TITLES
+from advyolo.reports.curves import curve_of
+from advyolo.reports.old_galleries import entries_of
+from advyolo.reports.pages import render_page
+from advyolo.reports.target_view import TargetView
+from advyolo.results import audit_tables
+from advyolo.results.audit_result import AuditResult
+from advyolo.results.measures import reader_notes
 
-_TONES = {verdict.BROKEN: "bad", verdict.PARTLY: "weak", verdict.ROBUST: "good", verdict.UNKNOWN: "unknown"}
-_COLOURS = {"data": 0, "base": 1, "weights": 3, "noise": 7}
+_TONES = {
+    Fate.NOT_ROBUST: "bad",
+    Fate.PARTLY_ROBUST: "weak",
+    Fate.ROBUST: "good",
+    Fate.NOT_SHOWN: "unknown",
+    Fate.NOT_TESTED: "unknown",
+}
 
 
 def write_audit_report(folder: Path, result: AuditResult) -> list[Path]:
-    page, table, summary = (folder / name for name in ("report.html", "results.csv", "summary.md"))
-    breakdowns = (tables.class_table, tables.outcome_table, tables.size_table)
-    gallery = read_json(folder / "gallery.json")
-    write_page(
-        page,
+    """Write an audit's report into its run folder, with the pictures that are there. Return the files."""
+    pictures = folder / "gallery.json"
+    files = render_audit_report(result, read_json(pictures) if pictures.exists() else {})
+    for name, text in files.items():
+        write(folder / name, text)
+    return [folder / name for name in files]
+
+
+def render_audit_report(result: AuditResult, gallery: dict[str, Any]) -> dict[str, str]:
+    """Give the text of each file of the report by its name, and write nothing. `gallery` is that of gallery.json."""
+    return {
+        "report.html": _page(result, gallery),
+        "results.csv": audit_tables.csv_table(result).csv(),
+        "summary.md": "\n\n".join(_summary(result)) + "\n",
+    }
+
+
+def _page(result: AuditResult, gallery: dict[str, Any]) -> str:
+    """Render report.html."""
+    entries = entries_of(gallery)
+    targets = [TargetView(result, name, _pictures(entries.get(name, []))) for name in result.clean]
+    # The last caveat only counts the checks, which the page lists in full.
+    *warnings, _ = caveats(result)
+    return render_page(
         "audit",
-        results=result,
+        result=result,
+        targets=targets,
         tones=_TONES,
-        attackers=verdict.ATTACKERS,
-        caveats=list(verdict.caveats(result)),
-        gate=list(verdict.gate_lines(result)),
-        curves={name: _curves(result, name) for name in result.clean},
-        main=[accuracy_table(result.clean), tables.threat_table(result)],
-        conditions=result.condition_tables(),
-        breakdowns={name: [make(result, name) for make in breakdowns] for name in result.clean},
-        evidence=[
-            make(result)
-            for make in (tables.cell_table, tables.attack_table, tables.noise_table, tables.comparison_table)
-        ],
-        gallery=gallery["targets"] if "targets" in gallery else _released_gallery(gallery),
+        warnings=warnings,
+        gate=list(gate_lines(result)),
+        tables=audit_tables,
+        curve_of=curve_of,
+        number=Number,
     )
-    write(table, tables.csv_table(result).csv())
-    write(summary, _summary(result))
-    return [page, table, summary]
 
 
-def _curves(result: AuditResult, target: str) -> Markup:
-    clean = result.clean[target]
-    start = (0, clean.map, clean.map_interval)
-    lines = []
-    for rung in RUNGS:
-        if points := [(t.eps, t.map, t.map_interval) for t in result.threats if (t.target, t.knows) == (target, rung)]:
-            lines.append(Line(f"knows {rung}", [start, *points], _COLOURS[rung]))
-    noisy = [(p.eps, (clean.map or 0) * (1 - (p.noise_asr or 0)), None) for p in result.worst_case[target].curve]
-    lines.append(Line("noise", [start, *noisy], _COLOURS["noise"], dashed=True))
-    return inline(line_chart(lines, "ε (grey levels of 255)", "mAP"))
+def _pictures(entries: list[dict[str, Any]]) -> dict[str, Any]:
+    """Index a target's entries in the gallery by the key of their cause, and give each a title."""
+    pictures = {}
+    for entry in entries:
+        title = entry["name"]
+        if entry["kind"] == ATTACKER and title in ATTACKER_TITLES:
+            title = f"attacker {ATTACKER_TITLES[title]}"
+        pictures[f"{entry['kind']}:{entry['name']}"] = entry | {"title": title}
+    return pictures
 
 
-def _released_gallery(gallery: dict[str, Any]) -> dict[str, Any]:
-    """That of 0.1.0: one set of JPEG previews for all targets, whose boxes have no outcomes."""
-
-    def item(old: dict[str, Any], target: str) -> dict[str, Any]:
-        panels = [
-            {
-                "caption": f"{state}: {count} found",
-                "image": old[state]["image"],
-                "boxes": [box | {"fate": "label"} for box in old["truth"]]
-                + [box | {"fate": "extra"} for box in old[state]["detections"][target]],
-            }
-            for state, count in zip(("clean", "attacked"), old["found"][target], strict=True)
-        ]
-        panels.append({"caption": "the change, magnified", "image": old["perturbation"], "boxes": []})
-        return {"id": old["id"], "size": old["size"], "is_part": False, "type": "jpeg", "panels": panels}
-
-    return {t: gallery | {"items": [item(old, t) for old in gallery["items"]]} for t in gallery["items"][0]["found"]}
+def _summary(result: AuditResult) -> Iterator[str]:
+    """Yield the blocks of summary.md: the gate, each target's verdicts and limits, the scorecard and the caveats."""
+    yield f"## Robustness audit: {markdown_text(result.dataset.name)}"
+    for line in gate_lines(result):
+        yield f"**{markdown_text(line)}**"
+    for target in result.clean:
+        yield from _target_summary(result, target)
+    if result.scorecard:
+        yield audit_tables.scorecard_table(result.scorecard, list(result.clean)).markdown().strip()
+    yield _bullets([*caveats(result), *reader_notes(result.dataset.skipped)])
 
 
-def _summary(result: AuditResult) -> str:
-    parts = [f"## Robustness audit: {markdown_text(result.dataset.name)}"]
-    parts += [f"**{markdown_text(line)}**" for line in verdict.gate_lines(result)]
-    for said in result.verdicts.values():
-        parts.append(f"**{markdown_text(said.headline)}** {markdown_text(' '.join([said.loss, *said.details]))}")
-        parts.append("\n".join(f"- {markdown_text(line)}" for line in said.untested))
-        parts.append(f"Next, {said.why}:\n> {markdown_text(said.next)}")
-    remarks = [*verdict.caveats(result), *reader_notes(result.dataset.skipped)]
-    parts += ["\n".join(f"- {markdown_text(line)}" for line in remarks), tables.threat_table(result).markdown()]
-    return "\n\n".join(filter(None, parts))
+def _target_summary(result: AuditResult, target: str) -> Iterator[str]:
+    """Yield one target's verdicts, its limits and its next steps as Markdown."""
+    attackers = result.verdicts[target]
+    weather = result.weather.get(target)
+    yield f"**{markdown_text(attackers.headline)}** {markdown_text(' '.join([attackers.loss, *attackers.details]))}"
+    if attackers.untested:
+        yield _bullets(attackers.untested)
+    if weather:
+        yield f"**{markdown_text(weather.headline)}** {markdown_text(' '.join(weather.details))}"
+        yield audit_tables.limit_table(result, target).markdown().strip()
+    for verdict in filter(None, (attackers, weather)):
+        yield f"Next, {markdown_text(verdict.why)}:\n> {markdown_text(verdict.next)}"
+
+
+def _bullets(lines: list[str]) -> str:
+    return "\n".join(f"- {markdown_text(line)}" for line in lines)

@@ -1,4 +1,4 @@
-"""Self-contained HTML pages."""
+"""Self-contained HTML pages, from the templates beside this file."""
 
 from pathlib import Path
 from typing import Any
@@ -16,5 +16,11 @@ _TEMPLATES = jinja2.Environment(
 )
 
 
+def render_page(template: str, **content: Any) -> str:
+    """Fill a template with the content, in which all text is escaped."""
+    return _TEMPLATES.get_template(f"{template}.html").render(content)
+
+
 def write_page(path: Path, template: str, **content: Any) -> None:
-    write(path, _TEMPLATES.get_template(f"{template}.html").render(content))
+    """Fill a template with the content, and write the page to a file."""
+    write(path, render_page(template, **content))

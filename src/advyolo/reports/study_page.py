@@ -12,7 +12,7 @@ import numpy as np
 
 from advyolo.core.files import digest, write, write_json
 from advyolo.core.parsing import read_json
-from advyolo.core.tables import Entry, Number, Table, percent
+from advyolo.core.tables import Entry, Number, Table, csv_text, percent
 from advyolo.metrics.rates import Estimate, defined
 from advyolo.reports import figures
 from advyolo.reports.figures import Figure
@@ -28,44 +28,63 @@ from advyolo.results.measures import (
 )
 from advyolo.results.study_result import OnDataset, StudyResult
 
-Part = tuple[str, Table | Figure]  # a file name, and what goes in it
-_SWEEPS = {"steps": "steps", "mu": "μ", "eps": "ε (grey levels)"}
-_MEASURES = {"atr": "ATR", "seconds_per_image": "seconds per image", "psnr": "PSNR (dB)", "ssim": "SSIM"}
+Part = tuple[str, Table | Figure]  # the end of a file's name, and what goes in the file
+_SETTINGS = {"steps": "steps", "mu": "μ", "eps": "ε (grey levels)"}  # that a study can sweep, with their axes' names
+_COSTS = {"seconds_per_image": "seconds per image", "psnr": "PSNR (dB)", "ssim": "SSIM"}
+_MEASURES = {"atr": "ATR", **_COSTS}
 
 
 def write_study_report(folder: Path, results: StudyResult) -> list[Path]:
+    """Write the page, the CSV file, and each table and figure as files of its own. Return all those files."""
     pictures = read_json(folder / "gallery.json")
     sections = []
-    everything = list[list[Entry]]()
-    written = list[Path]()
-    stems = set[str]()
+    written: list[Path] = []
+    stems: set[str] = set()
     for name, dataset in results.datasets.items():
-        studies: list[tuple[str, list[Part]]] = [
-            ("models", [("clean", accuracy_table(dataset.clean)), ("sizes", _sizes(dataset))])
-        ]
-        for title, study in dataset.studies.items():
-            rows = _over_seeds([dataset.cells[index] for index in study.cells], dataset.clean)
-            shown = (_shown(kind, rows, list(dataset.clean), pictures[name].get(title)) for kind in study.show)
-            studies.append((title, [part for parts in shown for part in parts]))
-        for title, parts in studies:
+        for title, parts in _sections(dataset, pictures[name]):
             for suffix, part in parts:
-                stem = re.sub(r"[^\w-]+", "-", f"{name}-{title}-{suffix}")[-100:]
-                stem += f"-{digest([name, title, suffix])[:6]}" * (stem.lower() in stems)
+                stem = _file_stem([name, title, suffix], stems)
                 stems.add(stem.lower())
                 written += _save(part, folder, stem)
             tables = [part for _, part in parts if isinstance(part, Table)]
             charts = [(suffix, figures.inline(part)) for suffix, part in parts if isinstance(part, Figure)]
             sections.append({"title": f"{name}: {title}", "tables": tables, "charts": charts})
-        table = long_table(dataset.clean, dataset.cells)
-        everything += [[name, *row] for row in table.rows]
     _remove_outdated(folder, written)
-    write(folder / "results.csv", Table("", ["dataset", *table.header], everything).csv())
+    write(folder / "results.csv", _every_result(results))
     write_page(folder / "report.html", "study", results=results, sections=sections)
     return [folder / "report.html", folder / "results.csv", *written]
 
 
+def _sections(dataset: OnDataset, pictures: dict[str, Any]) -> Iterator[tuple[str, list[Part]]]:
+    """Give the title and parts of each section for one dataset: its models, and then each study."""
+    yield "models", [("clean", accuracy_table(dataset.clean)), ("sizes", _size_table(dataset))]
+    for title, study in dataset.studies.items():
+        cells = _averaged_over_seeds([dataset.cells[index] for index in study.cells], dataset.clean)
+        parts: list[Part] = []
+        for kind in study.show:
+            parts += _parts(kind, cells, list(dataset.clean), pictures.get(title))
+        yield title, parts
+
+
+def _every_result(results: StudyResult) -> str:
+    """Write CSV with a row for each dataset, attack and target."""
+    rows: list[list[Entry]] = []
+    for name, dataset in results.datasets.items():
+        table = long_table(dataset.clean, dataset.cells)
+        rows += [[name, *row] for row in table.rows]
+    return csv_text(["dataset", *table.header], rows)
+
+
+def _file_stem(names: list[str], taken: set[str]) -> str:
+    """Join names into a file's stem that differs from those `taken`, even where letter case does not count."""
+    stem = re.sub(r"[^\w-]+", "-", "-".join(names))[-100:]
+    if stem.lower() in taken:
+        return f"{stem}-{digest(names)[:6]}"
+    return stem
+
+
 def _remove_outdated(folder: Path, written: list[Path]) -> None:
-    """Only files that we listed as ours, since a user's own may lie among them."""
+    """Delete the tables and figures that an earlier report wrote and this one did not. A user's own files stay."""
     listing = folder / ".advyolo" / "written.json"
     names = {path.name for path in written}
     outdated = set(read_json(listing)) - names if listing.exists() else set()
@@ -76,6 +95,7 @@ def _remove_outdated(folder: Path, written: list[Path]) -> None:
 
 
 def _save(part: Table | Figure, folder: Path, stem: str) -> list[Path]:
+    """Write a figure as PDF and SVG, or a table as CSV and LaTeX."""
     if isinstance(part, Figure):
         return figures.save(part, folder / "figures" / stem)
     files = {folder / "tables" / f"{stem}.csv": part.csv(), folder / "tables" / f"{stem}.tex": part.latex()}
@@ -84,60 +104,66 @@ def _save(part: Table | Figure, folder: Path, stem: str) -> list[Path]:
     return list(files)
 
 
-def _shown(kind: str, rows: list[CellRecord], targets: list[str], pictures: Any) -> Iterator[Part]:
+def _parts(kind: str, cells: list[CellRecord], targets: list[str], pictures: Any) -> Iterator[Part]:
+    """Make what one entry of a study's `show` list asks for. Any other entry names a setting to sweep."""
     if kind == "table":
-        yield "table", _method_table(rows, targets)
+        yield "table", _method_table(cells, targets)
     elif kind == "heatmap":
-        for (name, eps), alike in _grouped(rows, "name", "eps").items():
-            values = [[percent(row.asr[t], None, t in row.white_box) for t in targets] for row in alike]
-            chart = figures.heat_map([", ".join(row.sources) for row in alike], targets, values)
-            chart.suptitle(
-                f"ASR of {name} at ε = {eps} (* white-box)", color=figures.INK, fontsize=10, parse_math=False
-            )
-            yield f"heatmap-{name}-eps{eps}", chart
+        yield from _heat_maps(cells, targets)
     elif kind == "gallery":
-        yield (
-            "gallery",
-            figures.gallery_chart([(p["label"], _decoded(p), *p["detections"].values()) for p in pictures[kind]]),
-        )
+        panels = [(panel["label"], _decoded(panel), *panel["detections"].values()) for panel in pictures["gallery"]]
+        yield "gallery", figures.gallery_chart(panels)
     elif kind == "surfaces":
-        yield "surfaces", figures.surface_chart(pictures[kind])
+        yield "surfaces", figures.surface_chart(pictures["surfaces"])
     else:
-        yield from _sweep(kind, rows)
+        yield from _sweep(kind, cells)
 
 
-def _method_table(rows: list[CellRecord], targets: list[str]) -> Table:
-    settings = [key for key in _SWEEPS if key == "eps" or len({row[key] for row in rows} - {None}) > 1][::-1]
-    cells: list[list[Entry]] = [
-        [
-            row.method,
-            ", ".join(name + "*" * (name in row.white_box) for name in row.sources),
-            *("" if row[key] is None else row[key] for key in settings),
-            *row.rate_cells(),
-        ]
-        for row in sorted(rows, key=lambda row: row.eps)
-    ]
-    header = ["attack", "source", *(_SWEEPS[key].split()[0] for key in settings), *targets, *RATE_COLUMNS]
-    return Table("ASR on each target", header, cells, footnote(rows))
+def _heat_maps(cells: list[CellRecord], targets: list[str]) -> Iterator[Part]:
+    """Draw, for each attack and ε, the ASR from each source on each target."""
+    for (name, eps), group in _grouped(cells, "name", "eps").items():
+        sources = [", ".join(cell.sources) for cell in group]
+        rates = []
+        for cell in group:
+            rates.append([percent(cell.asr[target], marked=target in cell.white_box) for target in targets])
+        title = f"ASR of {name} at ε = {eps} (* white-box)"
+        yield f"heatmap-{name}-eps{eps}", figures.heat_map(sources, targets, rates, title)
 
 
-def _sweep(key: str, rows: list[CellRecord]) -> Iterator[Part]:
-    groups = _grouped(
-        [row for row in rows if row[key] is not None], "name", "sources", *(k for k in _SWEEPS if k != key)
-    )
-    for measure, label in _MEASURES.items():
-        lines = [
-            figures.Line(
-                alike[0].name + "".join(f" {s}" for s in alike[0].sources) + f" ε={alike[0].eps}" * (key != "eps"),
-                [(row[key], row[measure], row.get(f"{measure}_interval")) for row in alike],
-                index,
-            )
-            for index, alike in enumerate(groups.values())
-        ]
-        yield f"{measure}-by-{key}", figures.line_chart(lines, _SWEEPS[key], label, rate=measure == "atr")
+def _method_table(cells: list[CellRecord], targets: list[str]) -> Table:
+    """Tabulate each attack's ASR on each target, with its ε and whichever other settings vary."""
+    columns = {"eps": "ε"}
+    for setting in ("mu", "steps"):
+        values = {cell[setting] for cell in cells} - {None}
+        if len(values) > 1:
+            columns[setting] = _SETTINGS[setting]
+    rows: list[list[Entry]] = []
+    for cell in sorted(cells, key=lambda cell: cell.eps):
+        sources = [f"{name}*" if name in cell.white_box else name for name in cell.sources]
+        settings = ["" if cell[setting] is None else cell[setting] for setting in columns]
+        rows.append([cell.method, ", ".join(sources), *settings, *cell.rate_cells()])
+    header = ["attack", "source", *columns.values(), *targets, *RATE_COLUMNS]
+    return Table("ASR on each target", header, rows, footnote(cells))
 
 
-def _sizes(dataset: OnDataset) -> Table:
+def _sweep(setting: str, cells: list[CellRecord]) -> Iterator[Part]:
+    """Draw each measure against one setting, with a line for the cells that agree in all the rest."""
+    with_setting = [cell for cell in cells if cell[setting] is not None]
+    others = [other for other in _SETTINGS if other != setting]
+    groups = _grouped(with_setting, "name", "sources", *others).values()
+    for measure, axis in _MEASURES.items():
+        lines = []
+        for colour, group in enumerate(groups):
+            label = " ".join([group[0].name, *group[0].sources])
+            if setting != "eps":
+                label += f" ε={group[0].eps}"
+            points = [(cell[setting], cell[measure], cell.get(f"{measure}_interval")) for cell in group]
+            lines.append(figures.Line(label, points, colour))
+        yield f"{measure}-by-{setting}", figures.line_chart(lines, _SETTINGS[setting], axis, rate=measure == "atr")
+
+
+def _size_table(dataset: OnDataset) -> Table:
+    """Tabulate each model's size and cost."""
     rows: list[list[Entry]] = [
         [
             name,
@@ -153,26 +179,37 @@ def _sizes(dataset: OnDataset) -> Table:
     return Table("Sizes", ["model", "parameters (M)", "GFLOPs", "MB", "mAP", "mAP50"], rows, note)
 
 
-def _grouped(rows: list[CellRecord], *keys: str) -> dict[tuple[Any, ...], list[CellRecord]]:
+def _grouped(cells: list[CellRecord], *fields: str) -> dict[tuple[Any, ...], list[CellRecord]]:
+    """Group the cells that agree in these fields."""
     groups = defaultdict(list)
-    for row in rows:
-        groups[tuple(tuple(row[key]) if isinstance(row[key], list) else row[key] for key in keys)].append(row)
+    for cell in cells:
+        values = [cell[field] for field in fields]
+        hashable = tuple(tuple(value) if isinstance(value, list) else value for value in values)
+        groups[hashable].append(cell)
     return groups
 
 
-def _over_seeds(cells: list[CellRecord], clean: dict[str, ScoreRecord]) -> list[CellRecord]:
-    """Cells that differ only in their seed become their mean."""
-    merged = []
-    for alike in _grouped(cells, "name", "sources", *_SWEEPS).values():
-        merged.append(row := CellRecord(**alike[0]))
-        if len(alike) > 1:
-            maps = {name: Estimate.mean(cell.scores[name].estimate for cell in alike) for name in clean}
-            asr = {name: maps[name].lost_from(score.estimate) for name, score in clean.items()}
-            row.update(rate_fields(asr, [name for name in asr if name not in row.white_box]))
-            row.update({key: defined(np.array([c[key] for c in alike], float).mean()) for key in list(_MEASURES)[1:]})
-    return merged
+def _averaged_over_seeds(cells: list[CellRecord], clean: dict[str, ScoreRecord]) -> list[CellRecord]:
+    """Replace the cells that differ only in their seed by their mean."""
+    groups = _grouped(cells, "name", "sources", *_SETTINGS).values()
+    return [group[0] if len(group) == 1 else _mean_cell(group, clean) for group in groups]
+
+
+def _mean_cell(group: list[CellRecord], clean: dict[str, ScoreRecord]) -> CellRecord:
+    """Give a copy of the first cell, with the rates and costs of the whole group."""
+    mean = CellRecord(**group[0])
+    asr = {}
+    for target, clean_score in clean.items():
+        attacked = Estimate.mean(cell.scores[target].estimate for cell in group)
+        asr[target] = attacked.lost_from(clean_score.estimate)
+    black_box = [target for target in asr if target not in mean.white_box]
+    mean.update(rate_fields(asr, black_box))
+    for cost in _COSTS:
+        mean[cost] = defined(np.array([cell[cost] for cell in group], float).mean())
+    return mean
 
 
 def _decoded(panel: dict[str, Any]) -> Any:
+    """Give a stored panel's picture as RGB pixels, at the size to which its boxes refer."""
     pixels: Any = cv2.imdecode(np.frombuffer(base64.b64decode(panel["image"]), np.uint8), cv2.IMREAD_COLOR)
     return cv2.resize(pixels[..., ::-1], panel["size"])

@@ -1,50 +1,100 @@
-"""An audit's results, and its one worst case."""
+"""An audit's results: what it measured, and the records in which the judge puts what follows from that."""
 
 from collections.abc import Mapping, Sequence
-from pathlib import Path
 from typing import Any
 
-from advyolo.core.tables import Entry, Number, Table
 from advyolo.metrics.rates import Difference
 from advyolo.results import audit_tables
-from advyolo.results.measures import CellRecord, DatasetRecord, Interval, ModelRecord, Run, ScoreRecord, accuracy_table
+from advyolo.results.knowledge import Knowledge
+from advyolo.results.measures import CellRecord, DatasetRecord, Interval, ModelRecord, Run, ScoreRecord
 from advyolo.results.record import Lines, Record
-from advyolo.results.summaries import Trained
-from advyolo.results.tolerance import ConditionRecord, Tolerance, condition_table
+from advyolo.results.scorecard import Scorecard
+from advyolo.results.weather import ConditionRecord, Tolerance, WeatherVerdict
 
-RUNGS = ("data", "base", "weights")  # what an attacker knows; each can do all that those before can
+
+class AttackCell(CellRecord):
+    """One attack at one ε, on each target that was scored under it.
+
+    `full_effort` says for each target whether it was its attacker's own attack, with at least a quick audit's work.
+    """
+
+    full_effort: Mapping[str, bool] = {}
+
+    def knowledge_of(self, target: str) -> Knowledge:
+        """Return what its attacker knew of a target."""
+        return Knowledge(self.knows[target])
+
+
+class Combination(Record):
+    """One target's score when each image gets whichever attack does it most harm, `by` its "map" or its "objects".
+
+    `cells` has the ids of the attacks to choose from: all that an attacker who `knows` that much can use within `eps`.
+    """
+
+    id: str
+    target: str
+    knows: str
+    eps: int
+    by: str
+    cells: list[str]
+    white_box: bool
+    score: ScoreRecord
 
 
 class Check(Record):
-    """`passed` is None where it could not run, and `note` then says why."""
+    """One check on the audit itself. `passed` is None where it could not run, and `note` then says why.
+
+    `by_target` has its outcome for each target, since one target's trouble casts no doubt on another.
+    """
 
     name: str
     passed: bool | None
     findings: list[str]
     note: str = ""
+    by_target: Mapping[str, bool | None] = {}
+
+    def outcome_for(self, target: str) -> bool | None:
+        """Return whether it passed for one target, or None if it was not run."""
+        return self.by_target.get(target, self.passed)
 
 
 class Threat(Record):
-    """The worst that one attacker does to one target within `eps`."""
+    """The worst that one attacker does to one target within `eps`, measured on so many `images`.
+
+    The mAP is that of `attack`. The objects are counted under whichever attack hides most: of `objects`, the target
+    finds `found_clean` on the clean images and `found` under attack, so that the share `hidden` is lost.
+    """
 
     target: str
     knows: str
     eps: int
     attack: str
+    images: int
     map: float | None
     map_interval: Interval
     asr: float | None
     asr_interval: Interval
+    objects: int
+    found_clean: int
+    found: int
+    hidden: float | None
+    hidden_interval: Interval
+    recall: float | None
+    recall_interval: Interval
+    false_alarms_per_image: float | None
+    false_alarms_per_image_interval: Interval
 
 
 class Point(Threat):
+    """A point on a worst case's curve, beside what mere noise does within the same ε."""
+
     white_box: bool
     noise_asr: float | None
     beyond_noise: Difference
 
 
 class WorstCase(Record):
-    """Against the strongest attacker that was faced, who `knows` that much; None if only noise was.
+    """The worst case against the strongest attacker that was tried, who `knows` that much; None if only noise was.
 
     The mAP is over half at the first ε of `halving_bracket`, and not at the second, which is None if it never fell.
     """
@@ -56,7 +106,7 @@ class WorstCase(Record):
 
 
 class Verdict(Record):
-    """In plain words. `next` is a command, and `why` what it is for."""
+    """One target's verdict on attacks, in plain words. `next` is a command, and `why` says what it is for."""
 
     fate: str
     headline: str
@@ -69,15 +119,14 @@ class Verdict(Record):
 
 
 class Invocation(Record):
-    """The words of the command, as far as the advice needs them. `targets` has those that can be hardened."""
+    """The words of the command, from which the next is made. `targets` has the file of each that can be hardened."""
 
     audit: list[str]
-    data: list[str]
     targets: dict[str, str]
 
 
 class AuditResult(Run):
-    """`pending` lists the stages that have not run. `searches` are cells at other budgets than those asked for."""
+    """All that an audit found, as results.json holds it. `docs/files.md` describes each key."""
 
     settings: dict[str, Any]
     dataset: DatasetRecord
@@ -85,75 +134,53 @@ class AuditResult(Run):
     sources: list[str]
     headline_eps: int
     clean: dict[str, ScoreRecord]
-    attacks: list[CellRecord]
-    white_box: list[CellRecord]
-    adaptive: list[CellRecord]
-    comparisons: list[dict[str, Any]]
-    checks: list[Check]
-    searches: Sequence[CellRecord] = ()
+    # For each target, its clean score on each number of images that a measurement rests on.
+    clean_on: Mapping[str, dict[str, ScoreRecord]] = {}
+    attacks: list[AttackCell]
+    white_box: list[AttackCell]
+    adaptive: list[AttackCell]
+    searches: Sequence[AttackCell] = ()
+    combinations: Sequence[Combination] = ()
     conditions: Sequence[ConditionRecord] = ()
-    pending: Sequence[str] = ()
+    limit_searches: Sequence[ConditionRecord] = ()
+    checks: list[Check]
+    seconds_per_image: Mapping[str, float | None] = {}
+    wrapped: Mapping[str, str] = {}  # for a target with --wraps, how it shows images to the network inside
+    untested: Mapping[str, dict[str, str]] = {}  # for each target, why each attacker was not tested, in words
+    obstacles: Mapping[str, dict[str, str]] = {}  # the same, as an `Obstacle`
+    pending: Sequence[str] = ()  # the stages that are still to run
+    cut_short: Sequence[str] = ()  # those for which --minutes left no time
+    superseded: bool = False  # a later run began in the same folder, and has not finished
+    written_by: str | None = None  # the earlier release that wrote it, if today's rules have judged it again
     invocation: Invocation | None = None
-    # For each target, why each rung was not measured, if it was not.
-    untested: Mapping[str, dict[str, str]] = {}
-    # `assess` adds the rest.
+    # The judge adds the rest.
+    comparisons: Sequence[dict[str, Any]] = ()
     threats: Sequence[Threat] = ()
     worst_case: Mapping[str, WorstCase] = {}
     tolerance: Mapping[str, Tolerance] = {}
+    weather: Mapping[str, WeatherVerdict] = {}
+    scorecard: Scorecard | None = None
     gate: str | None = None
     missed: Sequence[str] = ()
     verdicts: Mapping[str, Verdict] = {}
     verdict: Sequence[str] = ()
 
     @property
-    def cells(self) -> list[CellRecord]:
+    def cells(self) -> list[AttackCell]:
+        """Every attack that was run."""
         return [*self.attacks, *self.white_box, *self.adaptive, *self.searches]
 
     @property
-    def knows(self) -> str:
-        """The attacker whom the headline and the thresholds face."""
-        return self.settings.get("knows", RUNGS[-1])
+    def knows(self) -> Knowledge:
+        """What the attacker knows whom the verdict and the thresholds face."""
+        return Knowledge(self.settings["knows"])
 
     @property
     def findings(self) -> list[str]:
+        """All that the checks found wrong."""
         return [finding for check in self.checks for finding in check.findings]
 
-    def worst(self, target: str, eps: int | None = None) -> CellRecord:
-        """The cell behind a target's worst case, by default at the headline budget."""
-        return worst_cell(self.cells, target, self.knows, self.headline_eps if eps is None else eps)
-
-    def condition_tables(self) -> list[Table]:
-        return [condition_table(self.conditions, target, summary) for target, summary in self.tolerance.items()]
-
     def lines(self) -> Lines:
-        yield from (accuracy_table(self.clean), audit_tables.threat_table(self), audit_tables.attack_table(self))
-        yield from self.condition_tables()
-        for index, line in enumerate(self.verdict):
-            yield "\n" * (index <= len(self.clean)) + line
+        """Yield the text and the tables for a terminal."""
+        yield from audit_tables.terminal_lines(self)
         yield f"\nReport: {self._folder / 'report.html'}"
-
-
-def worst_cell(cells: Sequence[CellRecord], target: str, knows: str, eps: int) -> CellRecord:
-    """The worst case: whatever an attacker can do with less knowledge, or within a smaller ε, counts too."""
-    allowed = RUNGS[: RUNGS.index(knows) + 1]
-    within = [cell for cell in cells if target in cell.scores and cell.rung(target) in allowed and cell.eps <= eps]
-    return min(within, key=lambda cell: (cell.scores[target].map or 0, cell.control, -cell.eps))
-
-
-class Hardened(Trained):
-    eps: float
-    before: dict[str, float | None]
-    after: dict[str, float | None]
-    audit: str
-    checks: list[Check]
-
-    def lines(self) -> Lines:
-        yield from super().lines()
-        rows: list[list[Entry]] = [[when, *map(Number, self[when].values())] for when in ("before", "after")]
-        yield Table(
-            f"mAP at ε = {self.eps:g}",
-            ["", "clean", "worst transfer attack", "white-box", "mean under conditions"],
-            rows,
-        )
-        yield from (f"Check failed: {finding}" for check in self.checks for finding in check.findings)
-        yield f"\nReport: {Path(self.audit, 'report.html')}"

@@ -12,6 +12,7 @@ from advyolo.settings.conforming import Many
 from advyolo.settings.option import Option, Section
 
 KNOWLEDGE = ("data", "base", "weights")
+_NEED_ATTACKS = ("max_asr", "min_map", "attack", "images_from")
 
 
 def _recalls_as_texts(given: tuple[Any, ...]) -> tuple[str, ...]:
@@ -115,9 +116,14 @@ class AuditSettings(groups.EngineSettings):
         require(self.target, "give at least one --target")
         require(self.conditions or not self.condition, "--condition and --no-conditions contradict each other")
         require(self.attacks or self.conditions, "--no-attacks and --no-conditions leave nothing to audit")
+        require(self.conditions or self.max_condition_asr is None, "--max-condition-asr needs conditions")
+        require(not (self.region and self.images_from), "--images-from cannot be held to a --region")
+        for field, _ in self.given():
+            require(self.attacks or field.name not in _NEED_ATTACKS, f"{field.flag} does not go with --no-attacks")
         require(self.minutes is None or self.minutes > 0, "--minutes must be above 0")
         require(self.max_false_alarms is None or self.max_false_alarms >= 0, "--max-false-alarms must be at least 0")
-        require(all(0 <= share <= 1 for share in self.min_recalls.values()), "thresholds are fractions, 0 to 1")
+        shares = [self.max_asr, self.min_map, self.max_condition_asr, *self.min_recalls.values()]
+        require(all(0 <= (share or 0) <= 1 for share in shares), "thresholds are fractions, 0 to 1")
 
     @property
     def min_recalls(self) -> dict[str | None, float]:

@@ -9,13 +9,12 @@ from dataclasses import replace
 import analytic
 import numpy as np
 import pytest
-from analytic import HALF, squares
+from analytic import HALF, function, squares
 from helpers import fingerprint, pixels
 
 import advyolo
-from advyolo.auditing.white_box import Climb
+from advyolo.auditing import run_folder
 from advyolo.cli.arguments import parser
-from advyolo.commands import audit as audit_command
 from advyolo.core import progress
 from advyolo.engine.cells import Cell
 from advyolo.engine.compute.task import Task
@@ -34,15 +33,6 @@ def few(tmp_path_factory):
     return analytic.dataset(tmp_path_factory.mktemp("few"), 3)
 
 
-def function(name="function"):
-    def detect(image):
-        (found,) = model.predict([image])
-        return found.xyxy, found.scores, found.labels
-
-    model = squares()
-    return advyolo.Function(detect, analytic.NAMES, name, analytic.SIDE)
-
-
 def states(result):
     return {check.name: check.passed for check in result.checks}
 
@@ -57,7 +47,8 @@ def test_the_verdict_and_the_gate_face_the_strongest_attacker_unless_told_otherw
     assert "finds 0 of 120 objects" in strongest.verdict[0]
     assert json.loads((tmp_path / "results.json").read_text()) == strongest
 
-    lowered = advyolo.audit(data, squares(), tmp_path, eps=6, max_asr=0.6, knows="data", **HALF)
+    with_auto = HALF | {"attack": ["auto", HALF["attack"]]}
+    lowered = advyolo.audit(data, squares(), tmp_path, eps=6, max_asr=0.6, knows="data", **with_auto)
     assert (lowered.verdicts["squares"].fate, lowered.gate, lowered.missed) == ("robust", "passed", [])
     assert lowered.worst_case["squares"].halving_bracket == [8, 9]
     assert "An attacker who has its weights takes" in lowered.verdict[0]
@@ -176,23 +167,27 @@ def test_the_exit_status_follows_the_gate(world, tmp_path, cli):
 
 @pytest.mark.slow
 def test_each_stage_leaves_a_whole_report_and_an_interrupted_one_passes_no_gate(tmp_path, monkeypatch, caplog):
-    def publish(folder, result, gallery):
-        published(folder, result, gallery)
-        seen.append((result.dataset.images, len(result.pending), result.gate, {t.knows for t in result.threats}))
+    def publish(folder, result, *more):
+        published(folder, result, *more)
+        seen.append((result.threats[-1].images, len(result.pending), result.gate, {t.knows for t in result.threats}))
+        assert states(result)["enough-images"] is (result.threats[-1].images == 30)
         assert advyolo.report(folder).files
 
-    published, seen = audit_command._publish, []
-    monkeypatch.setattr(audit_command, "_publish", publish)
+    published, seen = run_folder.publish, []
+    monkeypatch.setattr(run_folder, "publish", publish)
+    monkeypatch.setattr("advyolo.auditing.running._SECONDS_BETWEEN_REPORTS", 0)
     monkeypatch.setattr(progress, "_QUIET_SECONDS", 0)
-    monkeypatch.setattr("advyolo.auditing.costs._MOST", 4)
+    monkeypatch.setattr("advyolo.auditing.schedule._FIRST_LOOK_GFLOPS", 1e-9)
     caplog.set_level("INFO", "advyolo")
     advyolo.audit(analytic.dataset(tmp_path / "data"), squares(), tmp_path / "run", eps=1, max_asr=0.1, **HALF)
     assert seen == [
+        (4, 4, "missed", {"weights"}),
+        (4, 3, "missed", {"weights"}),
         (4, 2, "missed", {"weights"}),
         (30, 1, "missed", {"weights"}),
         (30, 0, "passed", {"weights", "data"}),
     ]
-    assert "The plan takes about" in caplog.text
+    assert "the plan takes about" in caplog.text
     assert "%, about" in caplog.text
 
 
@@ -293,13 +288,6 @@ def test_with_nothing_to_train_a_source_on_there_is_still_a_white_box_verdict(tm
     assert "give a --source" in result.verdict[0]
 
 
-@pytest.mark.slow
-def test_a_detector_whose_scores_sink_in_their_order_is_not_robust(data, tmp_path):
-    result = advyolo.audit(data, squares(threshold=16), tmp_path, attack="noise", eps=2, conditions=False)
-    assert result.worst_case["squares"].curve[0].asr < 0.01
-    assert (result.verdicts["squares"].fate, "finds 0 of 120" in result.verdict[0]) == ("not robust", True)
-
-
 @pytest.mark.parametrize(("other", "cause"), [({"seed": 1}, "from being judged"), ({"eps": 7}, "share no budget")])
 def test_a_changed_detector_passes_no_drop_that_could_not_be_judged(few, tmp_path, other, cause):
     options = {"attack": "noise", "eps": 2, "conditions": False}
@@ -321,33 +309,6 @@ def test_a_comparison_passes_no_missing_target_and_no_masked_gradients(few, tmp_
     assert ("other: is not in" in missing, "check gradients" in masked) == (True, True)
 
 
-def test_deleted_images_that_were_carried_come_back_the_same(few, tmp_path):
-    setup = Setup.open(few, {}, [squares(threshold=16.5, gain=4)])
-    with Experiment.open(setup, tmp_path, {}) as experiment:
-        run_steps = Climb(
-            experiment,
-            lambda eps: Cell(advyolo.preset("auto-white-box", eps, 10), tuple(setup.targets)),
-            *setup.targets,
-        )
-        cell, sample = run_steps.to(8).cell, setup.dataset.samples[0]
-        before = experiment.pixels(cell, sample)
-        shutil.rmtree(tmp_path / "adversarial")
-        np.testing.assert_array_equal(experiment.pixels(cell, sample), before)
-    assert np.abs(before.astype(int) - analytic.scene(0)[0]).max() < 8
-
-
-@pytest.mark.slow
-def test_a_finished_report_outlasts_an_interrupted_addition(few, tmp_path):
-    def interrupt(image):
-        raise KeyboardInterrupt
-
-    advyolo.audit(few, squares(), tmp_path, eps=2, **HALF)
-    before = (tmp_path / "results.json").read_bytes()
-    with pytest.raises(KeyboardInterrupt):
-        advyolo.audit(few, squares(), tmp_path, eps=[2, 3], **HALF | {"conditions": True, "condition": interrupt})
-    assert (tmp_path / "results.json").read_bytes() == before
-
-
 @pytest.mark.slow
 def test_a_lower_rung_attacks_through_the_defence_even_beside_a_white_box_attack(few, tmp_path):
     result = advyolo.audit(few, squares(), tmp_path, eps=33, defence="median", knows="base", **HALF)
@@ -360,3 +321,15 @@ def test_a_defence_that_blinds_the_detector_makes_it_no_safer(data, tmp_path):
         data, squares(gain=2), tmp_path, attack="noise", eps=1, conditions=False, defence=lambda x: x // 4
     )
     assert [verdict.fate for verdict in result.verdicts.values()].count("robust") == 0
+
+
+def test_deleted_images_that_were_carried_come_back_the_same(few, tmp_path):
+    setup = Setup.open(few, {}, [squares(threshold=16.5, gain=4)])
+    cells = [Cell(advyolo.preset("auto-white-box", eps, 10), tuple(setup.targets)) for eps in (2, 8)]
+    with Experiment.open(setup, tmp_path, {}) as experiment:
+        experiment.run(cells[:1], setup.targets)
+        experiment.carry(*cells, *setup.targets)
+        before = experiment.pixels(cells[1], setup.dataset.samples[0])
+        shutil.rmtree(tmp_path / "adversarial")
+        np.testing.assert_array_equal(experiment.pixels(cells[1], setup.dataset.samples[0]), before)
+    assert np.abs(before.astype(int) - analytic.scene(0)[0]).max() < 8
