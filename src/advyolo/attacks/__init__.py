@@ -9,7 +9,7 @@ A *source* is the network whose gradients an attack follows; the field also call
 | `objectives`, `dense`, `disrupt`, `hide` | what attacks raise |
 | `views`, `filters`, `steps` | the other parts |
 | `auto`, `presets` | the named attacks |
-| `soundness` | checks that an attack works on the detector that is scored |
+| `soundness`, `responses` | checks that an attack works on the detector that is scored |
 | `judging`, `pairs`, `warps` | tensor helpers of the above |
 
 This package works on tensors, boxes and the `Source` and `Detector` interfaces. It reads no file, and knows no

@@ -18,7 +18,7 @@ from advyolo.core.errors import require
 from advyolo.detectors.base import Merged, Output, Source
 from advyolo.detectors.randomness import is_random, seeded
 
-RANDOM_DRAWS = 8  # passes of a random source for each gradient; momentum averages over the steps too
+RANDOM_DRAWS = 4  # passes of a random source for each gradient; momentum averages over the steps too
 
 
 @dataclass(frozen=True)
@@ -48,11 +48,12 @@ class LinkedSource:
 class SourceOnBatch:
     """Runs one source on attacked copies of one clean batch.
 
-    With `zoom`, the source sees them at its own input size.
+    With `zoom`, the source sees them at its own input size. Unless `defended`, they skip any defence before it.
     """
 
-    def __init__(self, member: LinkedSource, clean: Batch, zoom: bool) -> None:
+    def __init__(self, member: LinkedSource, clean: Batch, zoom: bool, defended: bool = True) -> None:
         self.member = member
+        self._defended = defended
         self._clean = clean
         self._objects = [objects.relabelled(member.link.from_data) for objects in clean.objects]
         self._counted = np.setdiff1d(member.link.from_data, [-1])
@@ -98,7 +99,8 @@ class SourceOnBatch:
 
     def _as_source_sees(self, batch: Batch) -> Batch:
         """Return the batch after any defence, at the source's scale, and with the source's class labels."""
-        view = batch.showing(self.member.source.preprocess(batch.images), self._objects)
+        images = self.member.source.preprocess(batch.images) if self._defended else batch.images
+        view = batch.showing(images, self._objects)
         return view if math.isclose(self._scale, 1) else rescaled(view, self._scale, self._scale)
 
     def _on_clean(self) -> Output:

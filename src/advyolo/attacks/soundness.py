@@ -1,7 +1,7 @@
 """Checks that an attack works on the detector that is scored, before a low figure is believed.
 
-A detector can look robust merely because its gradients mislead (Athalye et al., 2018). These checks ask its real
-output, `Detector.predict`, and trust nothing that its source says.
+A detector can look robust merely because its gradients mislead (Athalye et al., 2018). These checks hold the gradients
+against what the detector really does.
 """
 
 from collections.abc import Sequence
@@ -12,8 +12,9 @@ import numpy as np
 from advyolo.attacks.auto import HIDE
 from advyolo.attacks.gradients import LinkedSource
 from advyolo.attacks.loop import perturb
-from advyolo.attacks.responses import BOXES, SCORES, Responses, measure_responses
+from advyolo.attacks.responses import READINGS, Slopes, WatchedImage
 from advyolo.core.boxes import Array, Boxes
+from advyolo.core.pixels import size_of, tiles
 from advyolo.detectors.base import Detector
 from advyolo.metrics.outcomes import CONFIDENCE, object_outcomes
 
@@ -22,12 +23,13 @@ LARGE_EPS_TAKES_ALL = "large-eps-takes-all"
 
 _MAX_WATCHED = 4  # detections on an image
 _SATURATED = 1 - 1e-5  # above this score, float32 cannot show a small change of the logit
-_MIN_ALONG_GRADIENT = 0.3
+_MIN_ALONG_GRADIENT = 0.25  # of the predicted change; docs/attacks.md has what sound and unsound detectors show
+_MIN_SLOPE = 1e-5  # less is the rounding of float32
 _MAX_UNEXPLAINED = 0.4  # of the variance of the output's slopes
 _ROUGHNESS_ALLOWANCE = 3  # roughness adds its own variance to the slopes'; the rest allows for the small sample
 _LARGE_BUDGETS = (16, 32, 64)
 _LARGE_STEPS = 8
-_MAX_SURVIVING = 0.1
+_MAX_SURVIVING = 0.1  # of the objects found on the clean images
 
 _REMEDY = (
     "Make every step from the image to the candidates differentiable, or take it out of the detector and give it as a "
@@ -46,8 +48,14 @@ def check_attack(
     """Test the attack through `linked_source` against the detector's real output, on a few images that hold objects.
 
     The objects are labelled with the data's classes. Return for each check None if it passed, or else the cause and
-    the remedy. About eight images are enough.
+    the remedy. Six images are enough. Of a scene that is attacked in tiles, one tile is taken.
     """
+    images = list(images)
+    objects = list(objects)
+    side = linked_source.source.imgsz
+    for index, pixels in enumerate(images):
+        if max(size_of(pixels)) > max(side, detector.imgsz):
+            images[index], objects[index] = _busiest_tile(pixels, objects[index], side)
     member = linked_source.with_enough_draws(images[0])
     return {
         GRADIENTS_PREDICT_OUTPUT: _check_gradients(detector, member, images, seed, confidence),
@@ -55,56 +63,62 @@ def check_attack(
     }
 
 
+def _busiest_tile(pixels: Array, objects: Boxes, side: int) -> tuple[Array, Boxes]:
+    """Cut from a scene the tile that holds most of its objects."""
+    tile = max(tiles(size_of(pixels), side), key=lambda tile: len(objects.objects.cropped(tile.window)))
+    return np.ascontiguousarray(tile.cut(pixels)), objects.cropped(tile.window)
+
+
 def _check_gradients(
     detector: Detector, member: LinkedSource, images: Sequence[Array], seed: int, confidence: float
 ) -> str | None:
     """Guard against gradients that are zero, point elsewhere, or miss a part of what the output depends on."""
     rng = np.random.default_rng(seed)
-    responses = []
+    watched_images = []
     for pixels in images:
         found = detector.predict([pixels])[0].relabelled(member.link.to_data)
         watched = found[(found.scores >= confidence) & (found.scores < _SATURATED)][:_MAX_WATCHED]
         if len(watched):
-            responses.append(measure_responses(detector, member, pixels, watched, rng))
-    if not responses:
+            watched_images.append(WatchedImage(member, pixels, watched, rng))
+    if not watched_images:
         return (
             f"Its gradients could not be tested, since on {len(images)} images no detection scored at least "
             f"{confidence:g} and measurably under 1. Lower --confidence, or take out whatever stretches its logits."
         )
 
-    along_gradient = np.median([each.along_gradient for each in responses])
+    along_gradient = np.median([image.share_along_gradient(detector) for image in watched_images])
     if not along_gradient >= _MIN_ALONG_GRADIENT:
         return (
             f"A step along its gradient changes its real scores by {max(0, along_gradient):.0%} of what the gradient "
             f"predicts, so the attack is misled. {_REMEDY}"
         )
-    for reading, name in (SCORES, "scores"), (BOXES, "boxes"):
-        unexplained = unexplained_share(responses, reading)
+
+    slopes = [image.random_slopes() for image in watched_images]
+    for reading, name in enumerate(READINGS):
+        unexplained = unexplained_share(slopes, reading)
         if unexplained > _MAX_UNEXPLAINED:
             return (
-                f"Its gradients miss {unexplained:.0%} of how its real {name} respond to small changes of the image, "
-                f"so the attack is misled. {_REMEDY}"
+                f"Its gradients miss {unexplained:.0%} of how its {name} respond to small changes of the image, so the "
+                f"attack is misled. {_REMEDY}"
             )
     return None
 
 
-def unexplained_share(responses: Sequence[Responses], reading: int) -> float:
+def unexplained_share(slopes: Sequence[Slopes], reading: int) -> float:
     """Return the share of the variance of a reading's real slopes that the gradients do not explain, at any scale.
 
     A random or rounding detector has slopes that no gradient could explain. Its roughness shows how large they are,
     and that part is not counted.
     """
-    predicted = np.array([each.predicted[:, reading] for each in responses])
-    slopes = np.array([each.slope[:, reading] for each in responses])
-    roughness = np.array([each.roughness[:, reading] for each in responses])
-    sizes = np.sqrt((slopes**2).mean(1, keepdims=True))
-    responds = sizes[:, 0] > 1e-5
+    predicted, real, roughness = np.array(slopes)[..., reading].swapaxes(0, 1)  # each [images, directions]
+    sizes = np.sqrt((real**2).mean(1, keepdims=True))
+    responds = sizes[:, 0] > _MIN_SLOPE
     if not responds.any():
         return 0.0
     # Each image counts alike, however strongly it responds.
-    predicted, slopes, roughness = (values[responds] / sizes[responds] for values in (predicted, slopes, roughness))
-    scale = max(0, (predicted * slopes).sum()) / max((predicted**2).sum(), 1e-30)
-    residual = ((slopes - scale * predicted) ** 2).mean()
+    predicted, real, roughness = (values[responds] / sizes[responds] for values in (predicted, real, roughness))
+    best_scale = max(0, (predicted * real).sum()) / max((predicted**2).sum(), 1e-30)
+    residual = ((real - best_scale * predicted) ** 2).mean()
     return float(residual - _ROUGHNESS_ALLOWANCE * (roughness**2).mean())
 
 

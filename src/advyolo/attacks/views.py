@@ -15,13 +15,15 @@ from advyolo.detectors.base import on_device, size_of_batch
 
 
 def rescaled(batch: Batch, across: float, down: float) -> Batch:
+    """Resize the images bilinearly by these factors, and their objects with them."""
     height, width = batch.images.shape[2:]
     size = max(1, round(width * across)), max(1, round(height * down))
     images = interpolate(batch.images, size[::-1], mode="bilinear")
     return batch.showing(images, [objects.resized((width, height), size) for objects in batch.objects])
 
 
-def _per_image(batch: Batch, low: float, high: float, channels: int = 1) -> torch.Tensor:
+def _uniform_per_image(batch: Batch, low: float, high: float, channels: int = 1) -> torch.Tensor:
+    """Draw one number for each image, or for each of its `channels`, in a shape that broadcasts against the images."""
     draws = np.stack([rng.uniform(low, high, (channels, 1, 1)) for rng in batch.rngs])
     return on_device(draws.astype(np.float32), batch.images)
 
@@ -31,6 +33,7 @@ class Flip:
     """A left-right mirror."""
 
     def __call__(self, batch: Batch) -> Batch:
+        """Mirror the images and their objects."""
         mirror = [[-1, 0, batch.images.shape[3]], [0, 1, 0]]
         return batch.showing(batch.images.flip(3), [objects.transformed(mirror) for objects in batch.objects])
 
@@ -43,9 +46,12 @@ class Recolour:
     saturation: float = 0.5
 
     def __call__(self, batch: Batch) -> Batch:
+        """Recolour each image by its own draw."""
+        saturation = _uniform_per_image(batch, 1 - self.saturation, 1 + self.saturation)
+        gains = _uniform_per_image(batch, 1 - self.gain, 1 + self.gain, channels=3)
         grey = batch.images.mean(1, keepdim=True)
-        images = torch.lerp(grey, batch.images, _per_image(batch, 1 - self.saturation, 1 + self.saturation))
-        return batch.showing((images * _per_image(batch, 1 - self.gain, 1 + self.gain, 3)).clamp(0, 255))
+        images = torch.lerp(grey, batch.images, saturation) * gains
+        return batch.showing(images.clamp(0, 255))
 
 
 @dataclass(frozen=True)
@@ -55,23 +61,26 @@ class Illuminate:
     amount: float = 0.3
 
     def __call__(self, batch: Batch) -> Batch:
-        gain = _per_image(batch, 1 - self.amount, 1 + self.amount)
-        offset = _per_image(batch, -1, 1) * self.amount * 64
+        """Multiply each image by a random gain, and add a random offset of up to `amount` times 64 grey levels."""
+        gain = _uniform_per_image(batch, 1 - self.amount, 1 + self.amount)
+        offset = _uniform_per_image(batch, -1, 1) * self.amount * 64
         return batch.showing((batch.images * gain + offset).clamp(0, 255))
 
 
 @dataclass(frozen=True)
 class Erase:
-    """Greys out random rectangles, each with sides up to `side` of the image's."""
+    """Random erasing of `count` rectangles, each with sides up to `side` of the image's."""
 
     count: int = 8
     side: float = 0.15
 
     def __call__(self, batch: Batch) -> Batch:
+        """Fill the rectangles with grey."""
         extent = np.array(batch.images.shape[2:])
         erased = np.zeros((len(batch.rngs), 1, *extent), bool)
         for mask, rng in zip(erased, batch.rngs, strict=True):
-            for top, left, height, width in (rng.random((self.count, 4)) * [*extent, *extent * self.side]).astype(int):
+            rectangles = rng.random((self.count, 4)) * np.concatenate([extent, extent * self.side])
+            for top, left, height, width in rectangles.astype(int):
                 mask[:, top : top + height, left : left + width] = True
         return batch.showing(batch.images.masked_fill(on_device(erased, batch.images), GREY))
 
@@ -83,6 +92,7 @@ class GaussianNoise:
     sigma: float = 6.0
 
     def __call__(self, batch: Batch) -> Batch:
+        """Add new noise to each image."""
         channels, height, width = batch.images.shape[1:]
         count = channels * height * width
         # Drawing a million numbers costs a tenth of a step, so each step reads one long draw from a random offset.
@@ -91,7 +101,8 @@ class GaussianNoise:
             draws = np.random.default_rng(0).standard_normal(2 * count, np.float32)
             batch.memory[key] = on_device(draws, batch.images) * self.sigma
         noise = torch.stack([batch.memory[key].narrow(0, int(rng.integers(count)), count) for rng in batch.rngs])
-        return batch.showing((batch.images + noise.view(-1, height, width, channels).permute(0, 3, 1, 2)).clamp(0, 255))
+        noise = noise.view(-1, height, width, channels).permute(0, 3, 1, 2)
+        return batch.showing((batch.images + noise).clamp(0, 255))
 
 
 @dataclass(frozen=True)
@@ -102,17 +113,22 @@ class InputDiversity:
     probability: float = 0.7
 
     def __call__(self, batch: Batch) -> Batch:
+        """With `probability`, shrink an image to a random place on its canvas, which comes to the same."""
         size = np.array(size_of_batch(batch.images))
         matrices = []
         for rng in batch.rngs:
             share = rng.uniform(1, self.scale) / self.scale if rng.random() < self.probability else 1.0
-            matrices.append(_shrunk(np.full(2, share), size, rng))
+            matrices.append(_shrinking(np.full(2, share), size, rng))
         return warped(batch, matrices)
 
 
 @dataclass(frozen=True)
 class RotateAndResize:
-    """OSFD's geometry: a rotation about a point near an object and then, with `resize`, DI as far as its size asks."""
+    """OSFD's geometry: a rotation by up to `degrees`, about a point within `jitter` pixels of an object or the middle.
+
+    With `resize`, DI follows. It enlarges by up to `rho` times a random object's share of the image, and to at most
+    `scale`.
+    """
 
     resize: bool
     degrees: float = 7.0
@@ -121,20 +137,23 @@ class RotateAndResize:
     scale: float = 1.1
 
     def __call__(self, batch: Batch) -> Batch:
+        """Warp each image by its own draw."""
         size = np.array(size_of_batch(batch.images))
-        return warped(
-            batch, [self._draw(objects, size, rng) for objects, rng in zip(batch.objects, batch.rngs, strict=True)]
-        )
+        matrices = [self._draw(objects, size, rng) for objects, rng in zip(batch.objects, batch.rngs, strict=True)]
+        return warped(batch, matrices)
 
     def _draw(self, objects: Boxes, size: Array, rng: np.random.Generator) -> Array:
+        """Draw the 2×3 matrix for one image."""
         centres = np.vstack([objects.xyxy[:, :2] + objects.sides / 2, size / 2])
         centre = rng.choice(centres) + rng.uniform(-self.jitter, self.jitter, 2)
         rotation = cv2.getRotationMatrix2D(centre.tolist(), rng.uniform(-self.degrees, self.degrees), 1)
         if not (self.resize and len(objects)):
             return rotation
         largest = np.minimum(1 + self.rho * rng.choice(objects.sides) / size, self.scale)
-        return _shrunk(rng.uniform(1, largest) / largest, size, rng) @ np.vstack([rotation, [0, 0, 1]])
+        shrinking = _shrinking(rng.uniform(1, largest) / largest, size, rng)
+        return shrinking @ np.vstack([rotation, [0, 0, 1]])
 
 
-def _shrunk(shares: Array, size: Array, rng: np.random.Generator) -> Array:
+def _shrinking(shares: Array, size: Array, rng: np.random.Generator) -> Array:
+    """Return the 2×3 matrix that shrinks an image to these shares of its sides, at a random place on its canvas."""
     return np.column_stack([np.diag(shares), rng.random(2) * (1 - shares) * size])

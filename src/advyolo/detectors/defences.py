@@ -20,6 +20,8 @@ from advyolo.detectors.base import Detector, Output, Source, as_batch, size_of_b
 from advyolo.detectors.linear_model import LinearModel
 from advyolo.detectors.randomness import seeded
 
+_SMALL_SIZE = 128, 128
+
 
 def _reduce_bit_depth(pixels: Array, bits: int) -> Array:
     step = 255 / (2**bits - 1)
@@ -152,10 +154,10 @@ def _defended_source(inner: Source, defence: Defence) -> Source:
     return _DefendedSource(inner, defence)
 
 
-@functools.lru_cache(maxsize=16)
+@functools.lru_cache(maxsize=64)
 def _linear_model(defence: Defence, size: Size) -> LinearModel:
-    """Return the model of a defence on images of one size. The built-in ones move nothing, and take the identity."""
-    if defence.own is None:
-        return LinearModel()
+    """Return the model of a defence on images of one size."""
+    if defence.own is None:  # the built-in ones move nothing, and act alike at any size
+        return LinearModel.of(defence, _SMALL_SIZE, may_move=False)
     with seeded(0):
         return LinearModel.of(defence, size)

@@ -19,7 +19,8 @@ _MIN_SIDE = 32  # pixels; a smaller image has too few to fit a model to
 _KERNEL_SIDE = 5
 _FITTED_PIXELS = 1000  # of each trial
 _NEGLIGIBLE_ERROR = 0.02  # errors are shares of the variance of the defence's output
-_HOPELESS_ERROR = 0.7
+_SMALL_ERROR = 0.15  # no further motion is looked for
+_HOPELESS_ERROR = 0.7  # the identity is taken instead
 _CLEARLY_BETTER = 0.75  # a richer model must cut the error to this share
 
 
@@ -35,19 +36,21 @@ class LinearModel:
     kernel: Array | None = None
 
     @classmethod
-    def of(cls, defence: Callable[[Array], Array], size: Size) -> "LinearModel":
+    def of(cls, defence: Callable[[Array], Array], size: Size, may_move: bool = True) -> "LinearModel":
         """Return the simplest model that tells well what a defence does to random textures of this size."""
         if min(size) < _MIN_SIDE:
             return cls()
         inputs = [_texture(size, seed) for seed in range(_TRIALS)]
         outputs = list(map(defence, inputs))
-        best, best_error = cls()._fitted(inputs, outputs)
-        if best_error > _NEGLIGIBLE_ERROR:
-            for richer in cls(fixed_motion=measure_fixed_motion(defence, size)), cls(moves_at_random=True):
-                model, error = richer._fitted(inputs, outputs)  # noqa: SLF001 (of this very class)
+        best, best_error = _fitted(cls(), inputs, outputs)
+        if may_move and best_error > _SMALL_ERROR:
+            for motion in cls(fixed_motion=measure_fixed_motion(defence, size)), cls(moves_at_random=True):
+                model, error = _fitted(motion, inputs, outputs)
                 if _is_clearly_better(error, best_error):
                     best = model
                     best_error = error
+                if best_error <= _SMALL_ERROR:
+                    break
         return best if best_error < _HOPELESS_ERROR else cls()
 
     def __call__(self, images: Tensor, inputs: Sequence[Array], outputs: Sequence[Array]) -> Tensor:
@@ -60,23 +63,24 @@ class LinearModel:
             images = conv2d(images, on_device(self.kernel, images), padding="same")
         return images
 
-    def _fitted(self, inputs: Sequence[Array], outputs: Sequence[Array]) -> tuple["LinearModel", float]:
-        """Return this motion with a kernel, if one does clearly better than a gain on each channel, and its error."""
-        after_motion = self(as_batch(inputs, torch.device("cpu")), inputs, outputs).permute(0, 2, 3, 1).numpy()
-        patches, targets = _sample_patches(after_motion, np.stack(outputs))
-        variance = max(float((targets**2).sum()), 1e-9)
 
-        centres = patches[..., _KERNEL_SIDE // 2, _KERNEL_SIDE // 2]
-        gains = (centres * targets).sum(0).clip(min=0) / (centres**2).sum(0).clip(min=1e-9)
-        plain_error = float(((targets - gains * centres) ** 2).sum()) / variance
+def _fitted(motion: LinearModel, inputs: Sequence[Array], outputs: Sequence[Array]) -> tuple[LinearModel, float]:
+    """Return the motion with a kernel, if one does clearly better than a gain on each channel, and its error."""
+    after_motion = motion(as_batch(inputs, torch.device("cpu")), inputs, outputs).permute(0, 2, 3, 1).numpy()
+    patches, targets = _sample_patches(after_motion, np.stack(outputs))
+    variance = max(float((targets**2).sum()), 1e-9)
 
-        features = patches.reshape(len(patches), -1)
-        weights = np.linalg.lstsq(features, targets)[0]
-        kernel_error = float(((targets - features @ weights) ** 2).sum()) / variance
-        if not _is_clearly_better(kernel_error, plain_error):
-            return self, plain_error
-        kernel = weights.T.reshape(3, 3, _KERNEL_SIDE, _KERNEL_SIDE).astype(np.float32)
-        return replace(self, kernel=kernel), kernel_error
+    centres = patches[..., _KERNEL_SIDE // 2, _KERNEL_SIDE // 2]
+    gains = (centres * targets).sum(0).clip(min=0) / (centres**2).sum(0).clip(min=1e-9)
+    plain_error = float(((targets - gains * centres) ** 2).sum()) / variance
+
+    features = patches.reshape(len(patches), -1)
+    weights = np.linalg.lstsq(features, targets)[0]
+    kernel_error = float(((targets - features @ weights) ** 2).sum()) / variance
+    if not _is_clearly_better(kernel_error, plain_error):
+        return motion, plain_error
+    kernel = weights.T.reshape(3, 3, _KERNEL_SIDE, _KERNEL_SIDE).astype(np.float32)
+    return replace(motion, kernel=kernel), kernel_error
 
 
 def _is_clearly_better(error: float, rival_error: float) -> bool:
