@@ -153,6 +153,7 @@ def _csv_cell(cell: Entry) -> object:
 
 
 def _html_cell(cell: Entry, column: str, kind: str) -> str:
+    """Write a cell, with its interval in brackets so that neither end can be taken for the value."""
     content = html.escape(str(cell))
     if isinstance(cell, Number) and cell.interval:
         content += f" <small>({cell.spread})</small>"

@@ -208,7 +208,7 @@ def surfaces(experiment: Experiment, results: Sequence[CellResult], target: Mode
 
 
 def _busy_view(experiment: Experiment, target: Model) -> tuple[View, Window]:
-    """Choose the first image in which a target finds a dozen objects, or else most, and its window with most objects."""
+    """Choose an image in which a target finds a dozen objects, or as many as it can, and its busiest window."""
     found = np.minimum(experiment.clean([target])[target.name].found, 12)
     view = View(experiment, experiment.dataset.samples[int(found.argmax())], target)
     objects = view.scaled(view.sample.boxes)

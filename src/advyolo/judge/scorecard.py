@@ -41,8 +41,11 @@ def _subjects(every: Sequence[Evidence]) -> Iterator[tuple[str, str, str, Scores
         yield "weather", "in weather, on average", measure, _under_shared_conditions(every)
     eps = every[0].headline_eps
     for knows in Knowledge:
-        faced = [each for each in every if eps in budgets_tried(each.attacks, knows)]
-        worst = {each.target: case for each in faced if (case := worst_case(each.attacks, knows, eps))}
+        worst = {}
+        for evidence in every:
+            case = worst_case(evidence.attacks, knows, eps)
+            if case and eps in budgets_tried(evidence.attacks, knows):
+                worst[evidence.target] = case
         words = f"against {knows.attacker}, at ε = {eps}"
         yield knows.value, words, "map", {target: [case.by_map.score] for target, case in worst.items()}
         yield knows.value, words, "recall", {target: [case.by_objects.score] for target, case in worst.items()}

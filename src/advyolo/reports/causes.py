@@ -1,4 +1,4 @@
-"""Conditions and attackers in one shape, as causes of loss with steps of growing strength, so that a page treats both alike."""
+"""Conditions and attackers in one shape, so that a page treats both alike: causes, with steps of growing strength."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -107,7 +107,7 @@ class Cause:
         return max(self.steps, key=lambda step: step.loss)
 
 
-def conditions_of(evidence: Evidence, limits: Sequence[Limit]) -> list[Cause]:
+def condition_causes(evidence: Evidence, limits: Sequence[Limit]) -> list[Cause]:
     """Give a cause for each condition, in the order of its `limits`, with every level that was measured."""
     levels = by_condition([*evidence.conditions, *evidence.limit_searches])
     return [_condition(levels[limit.condition]) for limit in limits]
@@ -133,7 +133,7 @@ def _axis(unit: str) -> str:
     return unit.replace("= {}", "in").replace("{}×", "times").replace("{}", "").strip()
 
 
-def attackers_of(evidence: Evidence) -> Iterator[Cause]:
+def attacker_causes(evidence: Evidence) -> Iterator[Cause]:
     """Yield a cause for each attacker that was tried, the strongest first, then for other tools' images and noise."""
     for knows in reversed(Knowledge):
         budgets = budgets_tried(evidence.attacks, knows)

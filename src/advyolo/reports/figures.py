@@ -79,17 +79,11 @@ def line_chart(lines: Sequence[Line], x_label: str, y_label: str, rate: bool = F
 
 def _draw_line(axes: Axes, line: Line) -> Line2D:
     """Draw the points that are defined, with a band and bars for their intervals."""
-    xs, ys, lows, highs = [], [], [], []
-    for x, y, interval in sorted(line.points, key=lambda point: point[0]):
-        if y is not None:
-            low, high = interval or (y, y)
-            xs.append(x)
-            ys.append(y)
-            lows.append(low)
-            highs.append(high)
+    rows = [(x, y, *(interval or (y, y))) for x, y, interval in line.points if y is not None]
+    xs, ys, lows, highs = np.reshape(sorted(rows), (-1, 4)).T
     colour = _colour(line.colour)
     (handle,) = axes.plot(xs, ys, marker="o", markersize=4, color=colour)
-    if xs:
+    if rows:
         axes.fill_between(xs, lows, highs, color=colour, alpha=0.13, linewidth=0)
         axes.vlines(xs, lows, highs, color=colour, alpha=0.4, linewidth=1)
     return handle

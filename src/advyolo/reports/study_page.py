@@ -164,17 +164,11 @@ def _sweep(setting: str, cells: list[CellRecord]) -> Iterator[Part]:
 
 def _size_table(dataset: OnDataset) -> Table:
     """Tabulate each model's size and cost."""
-    rows: list[list[Entry]] = [
-        [
-            name,
-            Number(size["parameters"] / 1e6, ".2f"),
-            Number(size["gflops"], ".1f"),
-            Number(size["megabytes"], ".1f"),
-            Number(size.get("map")),
-            Number(size.get("map50")),
-        ]
-        for name, size in dataset.sizes.items()
-    ]
+    rows: list[list[Entry]] = []
+    for name, size in dataset.sizes.items():
+        parameters = Number(size["parameters"] / 1e6, ".2f")
+        costs = [Number(size["gflops"], ".1f"), Number(size["megabytes"], ".1f")]
+        rows.append([name, parameters, *costs, Number(size.get("map")), Number(size.get("map50"))])
     note = "In float32, on one square image. A model without mAP was not trained here."
     return Table("Sizes", ["model", "parameters (M)", "GFLOPs", "MB", "mAP", "mAP50"], rows, note)
 

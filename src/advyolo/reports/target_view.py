@@ -28,8 +28,8 @@ class TargetView:
         self.seconds_per_image = result.seconds_per_image.get(name)
         self.clean = evidence.clean
         self.has_recall = class_map.has_recall(self.clean.score)
-        self.conditions = causes.conditions_of(evidence, self.weather.limits) if self.weather else []
-        self.attackers = list(causes.attackers_of(evidence))
+        self.conditions = causes.condition_causes(evidence, self.weather.limits) if self.weather else []
+        self.attackers = list(causes.attacker_causes(evidence))
         self.causes = self.conditions + self.attackers
         self.groups = class_map.groups_of(self.clean.score, self.causes)
         self.class_maps = class_map.class_maps(self.clean, self.causes, self.groups)
@@ -88,7 +88,7 @@ class TargetView:
         return Table("", [*header, "false alarms an image then", "and on clean images"], rows)
 
     def group_table(self, cause: Cause) -> Table:
-        """Tabulate each class and size at each step of a cause, with counts and intervals, and then all false alarms."""
+        """Tabulate each class and size at each step of a cause, with counts and intervals, and the false alarms."""
         scores = [step.by_objects.score for step in cause.steps]
         rows: list[list[Entry]] = []
         for group in self.groups:
@@ -110,9 +110,9 @@ class TargetView:
             counts = [Number(measurement.score.outcomes[outcome], ",.0f") for outcome in _OUTCOMES]
             rows.append([title, measurement.images, *counts])
         note = (
-            "An object that is not found is mislabelled if a box of another class overlaps it by half, displaced if one "
-            "of its own class overlaps it less, and otherwise missed. A box on no object at all is invented. False "
-            "alarms are more than those: they are all boxes that find nothing, mislabelled, displaced and double ones too."
+            "An object that is not found is mislabelled if a box of another class overlaps it by half, displaced if "
+            "one of its own class overlaps it less, and otherwise missed outright. A box on no object at all is "
+            "invented. False alarms are more than those: mislabelled, displaced and double boxes count too."
         )
         return Table("", ["under", "images", "found", "missed outright", *_OUTCOMES[2:]], rows, note)
 

@@ -51,6 +51,7 @@ def limit_table(result: "AuditResult", target: str) -> Table:
 
 
 def _limit_row(limit: Limit) -> list[Entry]:
+    """Put one condition's limit in words."""
     holds = limit.holds.words if limit.holds else "no level tried"
     if not limit.fails:
         return [limit.condition, holds, "no level tried", "", ""]
