@@ -1,45 +1,103 @@
 """Reports in a real browser, and users' text in every format."""
 
 import base64
+import copy
 import csv
 import io
+import json
+import re
 import shutil
+import subprocess
+from pathlib import Path
 
 import analytic
 import numpy as np
 import pytest
 from analytic import squares
-from helpers import pixels, put
+from helpers import pixels
 
 import advyolo
 from advyolo.core.tables import Number, Table
 from advyolo.datasets.writing import write_description
+from advyolo.judge.assessment import assess
+from advyolo.reports.audit_page import render_audit_report
+from advyolo.results.migration import parse_audit
 
 HOSTILE = "<img src=x onerror=alert(1)> $_{%$"
+LONG = "a-very-long-name-of-a-detector-" * 4
+PHONE = {"viewport": {"width": 390, "height": 844}}
+DESKTOP = {"viewport": {"width": 1280, "height": 800}}
+GREEN = "rgb(23, 121, 75)"
+WEATHER = {**analytic.HALF, "conditions": True}
 
 
 @pytest.fixture(scope="module")
 def browser():
     from playwright.sync_api import sync_playwright
 
-    if not (chromium := shutil.which("chromium") or shutil.which("google-chrome")):
+    chromium = shutil.which("chromium") or shutil.which("google-chrome")
+    if not chromium:
         pytest.skip("Chromium is not on PATH")
     with sync_playwright() as playwright:
         yield playwright.chromium.launch(executable_path=chromium, args=["--disable-gpu", "--disable-quic"])
 
 
-def opened(browser, path, **options):
-    page, trouble = browser.new_context(offline=True, **options).new_page(), []
-    page.on("request", lambda request: request.url.startswith(("file:", "data:")) or trouble.append(request.url))
-    for event in ("pageerror", "dialog", "console"):
-        page.on(event, lambda what: trouble.append(what))
-    page.goto(path.as_uri())
+@pytest.fixture
+def opened(browser):
+    """Open a page, and fail if it ever raises, asks the network or shows a dialog."""
+    trouble = []
+    contexts = []
+
+    def open_page(path, **options):
+        contexts.append(browser.new_context(offline=True, **options))
+        page = contexts[-1].new_page()
+        page.on("request", lambda request: request.url.startswith(("file:", "data:")) or trouble.append(request.url))
+        for event in ("pageerror", "dialog", "console"):
+            page.on(event, lambda what: trouble.append(what))
+        page.goto(path.as_uri())
+        return page
+
+    yield open_page
+    for context in contexts:
+        context.close()
     assert trouble == []
-    return page
 
 
-PHONE = {"viewport": {"width": 360, "height": 700}}
-LONG = "a-very-long-name-of-a-detector-" * 4
+@pytest.fixture(scope="module")
+def data(tmp_path_factory):
+    return analytic.dataset(tmp_path_factory.mktemp("squares"))
+
+
+@pytest.fixture(scope="module")
+def weak(data, tmp_path_factory):
+    """Haze scales the contrast of 17, and its blue airlight hides the red ships at level 2, and the cars at 3."""
+    run = tmp_path_factory.mktemp("weak")
+    advyolo.audit(data, squares(gain=2), run, eps=8, condition=["haze", "jpeg:0.25"], max_asr=0.5, **WEATHER)
+    return run
+
+
+@pytest.fixture(scope="module")
+def robust(data, tmp_path_factory):
+    run = tmp_path_factory.mktemp("robust")
+    advyolo.audit(data, squares(), run, eps=1, condition="blur:0.25", max_asr=0.5, min_recall=0.9, **WEATHER)
+    return run
+
+
+@pytest.fixture(scope="module")
+def several(data, tmp_path_factory):
+    """Haze hides nothing from the second detector, whose threshold is lower."""
+    run = tmp_path_factory.mktemp("several")
+    targets = [squares("a", gain=2), squares("b", gain=2, threshold=3)]
+    advyolo.audit(data, targets, run, attacks=False, condition="haze:2")
+    return run
+
+
+def rewritten(run, folder, edit=lambda text: text, **fields):
+    """Make a report from another run's results, with their text edited and some fields replaced."""
+    results, gallery = (json.loads(edit((run / name).read_text())) for name in ("results.json", "gallery.json"))
+    for name, text in render_audit_report(assess(parse_audit(results | fields)), gallery).items():
+        (folder / name).write_text(text)
+    return folder
 
 
 def scene(folder):
@@ -52,102 +110,164 @@ def scene(folder):
     return folder
 
 
-# Each gives an audit's data and targets, its other arguments, and words that its first screen must hold.
-CASES = {
-    "broken": lambda at: (analytic.dataset(at), squares(), {"eps": 8, "max_asr": 0.5}, "finds 0 of 120 objects"),
-    "robust": lambda at: (analytic.dataset(at), squares(), {"eps": 1, "max_asr": 0.5}, "Gate passed"),
-    "failed checks": lambda at: (analytic.dataset(at, 2), squares(), {"eps": 1}, "not shown to be robust"),
-    "no labels": lambda at: (analytic.dataset(at, 2) / "images", squares(), {"eps": 8}, "not robust"),
-    "tiles": lambda at: (scene(at), squares(), {"eps": 8, "tile": True}, "finds 0 of 16 objects"),
-    "long names": lambda at: (analytic.dataset(at, 2), squares(LONG), {"eps": 8}, "not robust"),
-    "eight targets": lambda at: (
-        analytic.dataset(at, 2),
-        [squares(f"{index}-{LONG}", threshold=4 + index) for index in range(4)],
-        {"eps": 8, "defence": "bit-depth", "white_box": False, "knows": "data"},
-        "the defence does not help",
+def audited(folder, data, **options):
+    advyolo.audit(data, squares(), folder / "run", **options)
+    return folder / "run"
+
+
+def released(folder):
+    run = shutil.copytree(Path(__file__).parent / "fixtures" / "0.1.0" / "audit", folder / "run")
+    advyolo.report(run)
+    return run
+
+
+# Each makes a run folder from a fixture getter and a new folder, and has words that the first screen must hold.
+STATES = {
+    "weak": (lambda get, at: get("weak"), ["The gate is missed", "not robust against", "not robust to", "60 of 120"]),
+    "robust": (lambda get, at: get("robust"), ["Gate passed", "is robust against", "is robust to weather"]),
+    "unfinished": (
+        lambda get, at: rewritten(get("robust"), at, pending=["a stage"]),
+        ["The gate is missed", "Unfinished", "not shown to be robust"],
     ),
+    "long name": (
+        lambda get, at: rewritten(get("weak"), at, lambda text: text.replace("squares", LONG)),
+        ["not robust against"],
+    ),
+    "several": (lambda get, at: get("several"), ["haze hurts most", "b is best in mAP in weather"]),
+    "no labels": (
+        lambda get, at: audited(at, analytic.dataset(at / "data", 2) / "images", attacks=False, condition="haze:3"),
+        ["no labels", "not tested against attackers"],
+    ),
+    "tiles, no conditions": (
+        lambda get, at: audited(at, scene(at / "data"), eps=8, tile=True, **analytic.HALF),
+        ["Check failed", "finds 0 of 16 objects", "Not tested."],
+    ),
+    "released": (lambda get, at: released(at), ["yolov8n+jpeg75"]),
 }
 
 
-def audited(case, folder):
-    data, targets, options, words = CASES[case](folder / "data")
-    advyolo.audit(data, targets, folder / "run", **analytic.HALF, **options)
-    return folder / "run" / "report.html", words
+@pytest.mark.slow
+@pytest.mark.parametrize("state", STATES)
+def test_a_phone_shows_the_answers_first_and_cuts_nothing_off(opened, request, tmp_path, state):
+    make, needed = STATES[state]
+    page = opened(make(request.getfixturevalue, tmp_path) / "report.html", **PHONE)
+    for words in needed:
+        box = page.get_by_text(words).first.bounding_box()
+        assert box["y"] + box["height"] <= 844, words
+    colours = page.eval_on_selector_all(".headline, #gate b", "all => all.map(one => getComputedStyle(one).color)")
+    if state == "robust":
+        assert colours == [GREEN] * 3
+    elif state in ("weak", "long name", "released"):
+        assert GREEN not in colours
+    page.eval_on_selector_all("details", "all => all.forEach(one => one.open = true)")
+    page.wait_for_function("() => [...document.querySelectorAll('.table')].every(t => t.scrollWidth <= t.clientWidth + 1)")
+    assert page.evaluate("document.documentElement.scrollWidth") == 390
+
+
+def cells(row):
+    return [" ".join(text.split()) for text in row.locator("th, td").all_inner_texts()]
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("case", CASES)
-def test_the_first_screen_of_a_phone_holds_the_verdict(browser, tmp_path, case):
-    report, words = audited(case, tmp_path)
-    page = opened(browser, report, **PHONE)
-    assert page.evaluate("document.documentElement.scrollWidth") == 360
-    for needed in (page.get_by_text(words).first, page.locator("#roster li" if "eight" in case else ".untested").last):
-        assert needed.bounding_box()["y"] + needed.bounding_box()["height"] <= 700
-    assert "eight" in case or page.locator(".next code").bounding_box()["y"] < 680
-    green, colour = (
-        "rgb(23, 121, 75)",
-        page.evaluate("getComputedStyle(document.querySelector('.card')).borderLeftColor"),
-    )
-    assert (colour == green) == (case == "robust")
-    assert page.locator(".scroll.more").count() > 0
+def test_the_page_says_what_hurts_from_which_level_and_which_class_goes_first(opened, weak):
+    page = opened(weak / "report.html", **DESKTOP)
+    verdicts, limits = (page.locator(part).bounding_box() for part in (".verdicts", ".limits"))
+    assert verdicts["x"] + verdicts["width"] <= limits["x"]
+    assert limits["y"] + limits["height"] <= 800
+    haze = cells(page.locator(".limits tr").nth(1))
+    assert haze[0] == "haze takes up to 100%"
+    assert haze[3:] == ["60 of 120 0 when clean", "ship 0 of 60 left"]
+    assert cells(page.locator(".limits tr", has_text="has its weights"))[3] == "120 of 120 0 when clean"
+    assert cells(page.locator(".heat thead tr"))[1:3] == ["ship", "car"]
+    assert cells(page.locator(".heat tr", has_text="transmission 0.6"))[1:3] == ["00/60", "10060/60"]
+    # The curve of objects starts at the whole, and ends at nothing.
+    curve = page.locator(".curve").first
+    heights = [float(circle.get_attribute("cy")) for circle in curve.locator(".recall circle").all()]
+    rules = [float(re.split("[ H]", rule.get_attribute("d"))[1]) for rule in curve.locator(".rule").all()]
+    assert (heights[0], heights[-2], heights[-1]) == (rules[-1], rules[2], rules[0])
 
 
 @pytest.mark.slow
-def test_the_gallery_follows_the_chosen_detector_and_zooms_to_the_pixel(browser, tmp_path):
-    data = analytic.dataset(tmp_path / "data", 4)
-    advyolo.audit(
-        data, [squares("a"), squares("b", threshold=2)], tmp_path / "run", attack="noise", conditions=False, eps=8
-    )
-    page = opened(browser, tmp_path / "run" / "report.html", color_scheme="dark")
-    assert page.evaluate("getComputedStyle(document.querySelector('#curve text')).fill") == "rgb(228, 231, 236)"
+def test_the_gallery_follows_the_chosen_cause_and_zooms_to_the_pixel(opened, weak):
+    page = opened(weak / "report.html", color_scheme="dark", **PHONE)
+    assert page.evaluate("getComputedStyle(document.querySelector('.curve text')).fill") == "rgb(154, 163, 176)"
+    page.click("a[data-cause='condition:haze']")
+    found = {
+        figure.locator("b").inner_text(): figure.locator(".found").count()
+        for figure in page.locator(".item:visible figure").all()
+    }
+    assert (found["clean"], found["transmission 0.6"], found["transmission 0.4"]) == (4, 2, 0)
+
+    page.click(".chips [value='attacker:weights']")
     clean, attacked, _ = page.locator(".item:visible .picture").all()
-    assert [picture.locator(".found").count() for picture in (clean, attacked)] == [4, 0]
-    assert attacked.locator(".invented").count() > 0
+    assert [picture.locator(".missed").count() for picture in (clean, attacked)] == [0, 4]
+    assert attacked.locator(".false-alarm").count() > 0
     stored = base64.b64decode(clean.locator("image").get_attribute("href").partition(",")[2])
-    np.testing.assert_array_equal(
-        pixels(io.BytesIO(stored)), analytic.scene(int(page.inner_text(".item:visible b")))[0]
-    )
+    index = int(page.inner_text(".item:visible .image-id"))
+    np.testing.assert_array_equal(pixels(io.BytesIO(stored)), analytic.scene(index)[0])
+
+    clean.scroll_into_view_if_needed()
+    place = clean.bounding_box()
     clean.locator(".found").first.click()
-    assert "found: " in page.inner_text("#picked")
-    for _ in range(4):
-        page.click("#in")
-    assert [picture.get_attribute("viewBox") for picture in (clean, attacked)] == ["30 30 4 4"] * 2
-    page.uncheck("#legend [value=found]")
+    assert "found: " in page.inner_text(".picked")
+    assert clean.bounding_box() == place
+    for key in ("+", "+", "+", "+", "ArrowRight"):
+        page.keyboard.press(key)
+    assert [picture.get_attribute("viewBox") for picture in (clean, attacked)] == ["31 30 4 4"] * 2
+    page.click(".controls .next")
+    assert page.inner_text(".picked") == ""
+    assert clean.get_attribute("viewBox") == "0 0 64 64"
+    page.uncheck(".legend [value=found]")
     assert page.locator(".picture .found:visible").count() == 0
 
-    page.select_option("#target", "1")
-    page.goto("about:blank")
-    page.go_back()
-    assert f"{page.locator('#target option:checked').inner_text()} under" in page.inner_text(".item:visible")
-    page.emulate_media(media="print")
-    assert (page.locator(".item:visible").count(), page.locator(".controls:visible").count()) == (8, 0)
-    assert page.evaluate("parseFloat(getComputedStyle(document.querySelector('.item figcaption')).fontSize)") > 10
+
+@pytest.mark.slow
+def test_in_print_no_page_ends_with_a_heading(opened, weak, tmp_path):
+    if not shutil.which("pdftotext"):
+        pytest.skip("pdftotext is not on PATH")
+    page = opened(weak / "report.html")
+    headings = set(page.locator("h2, h3").all_inner_texts())
+    page.pdf(path=tmp_path / "report.pdf", format="A5")
+    text = subprocess.check_output(["pdftotext", "-layout", tmp_path / "report.pdf", "-"], text=True)
+    sheets = [[line.strip() for line in sheet.splitlines() if line.strip()] for sheet in text.split("\f")[:-1]]
+    assert [lines[-1] for lines in sheets] == [f"{number + 1} of {len(sheets)}" for number in range(len(sheets))]
+    assert not headings & {lines[-2] for lines in sheets}
+    assert text.count("the worst of") == page.locator(".chips button").count()
+    assert "Double-click" not in text
 
 
 @pytest.mark.slow
-def test_names_stay_text_in_the_page(browser, world, tmp_path):
-    for part, suffix in (("images", "png"), ("labels", "txt")):
-        put(
-            tmp_path / "data" / part / f"{HOSTILE}.{suffix}",
-            (world.data / part / "val" / f"0401.{suffix}").read_bytes(),
-        )
-    write_description(tmp_path / "data", ["airplane", "storage tank", "ship"])
-    target = shutil.copy(world.v8, tmp_path / f"={HOSTILE}.pt")
-    renamed = {name: f"{HOSTILE}{name}" for name in ("airplane", "ship", "storage tank")}
-    advyolo.audit(
-        tmp_path / "data",
-        target,
-        tmp_path / "run",
-        attack="noise",
-        conditions=False,
-        eps=4,
-        white_box=False,
-        class_map=renamed,
-    )
-    page = opened(browser, tmp_path / "run" / "report.html")
+@pytest.mark.parametrize(("order", "words"), [(1, "The gate is missed"), (-1, "Gate passed")])
+def test_a_comparisons_page_shows_its_gate(opened, several, tmp_path, order, words):
+    runs = []
+    for target in ("b", "a")[::order]:
+        results = only(json.loads((several / "results.json").read_text()), target)
+        runs.append(tmp_path / target)
+        runs[-1].mkdir()
+        (runs[-1] / "results.json").write_text(json.dumps(results))
+    advyolo.report(*runs, max_drop=0.1, out=tmp_path / "changes.html")
+    assert words in opened(tmp_path / "changes.html", **PHONE).inner_text("#gate")
+
+
+def only(results, target):
+    """Keep one of the targets of an audit without attacks."""
+    results = copy.deepcopy(results)
+    results["clean"] = {target: results["clean"][target]}
+    results["models"][target]["sha256"] = target
+    return results
+
+
+@pytest.mark.slow
+def test_names_stay_text_in_the_page_and_the_summary(opened, weak, tmp_path):
+    def hostile(text):
+        text = re.sub(r'"(squares|ship|haze)"', lambda name: json.dumps(HOSTILE + name[1]), text)
+        return re.sub(r'"id": ?"\d+"', lambda _: f'"id": {json.dumps(HOSTILE)}', text)
+
+    page = opened(rewritten(weak, tmp_path, hostile) / "report.html")
     assert page.locator("img").count() == 0
-    assert page.inner_text(".item b") == HOSTILE
-    assert "<img" not in (tmp_path / "run" / "summary.md").read_text().replace(r"\<", "")
+    assert f"{HOSTILE}ship" in page.inner_text(".limits")
+    assert page.inner_text(".item:visible .image-id") == HOSTILE
+    assert "<img" not in (tmp_path / "summary.md").read_text().replace(r"\<", "")
 
 
 def test_names_stay_text_in_csv_latex_and_markdown():
