@@ -13,8 +13,7 @@ from advyolo.datasets.dataset import Sample
 from advyolo.detectors.handles import Model
 from advyolo.engine.compute.task import ImageVariant
 from advyolo.engine.experiment import Experiment
-from advyolo.engine.scoring import are_oriented
-from advyolo.metrics.matching import match, outside_ignored_regions
+from advyolo.metrics.matching import are_oriented, match, outside_ignored_regions
 
 _MAX_BOXES = 200  # of one kind in one picture
 _MAX_NAME = 80

@@ -66,24 +66,30 @@ def _under_shared_conditions(every: Sequence[Evidence]) -> Scores:
 
 def _accuracy(result: AuditResult, subject: str, title: str, measure: str, scores: Scores) -> Aspect:
     """Compare the targets' mAP or recall on the images that all their scores share, by paired resamples."""
-    images = min(score.images for own in scores.values() for score in own)
+    every = [score for own in scores.values() for score in own]
+    smallest = min(every, key=lambda score: score.images)
+    are_paired = all(score.pairs_with(smallest) for score in every)
     estimates = {}
     for target, own in scores.items():
+        images = smallest.images if are_paired else min(score.images for score in own)
         parts = [score.estimate_on(images) if measure == "map" else score.recall_estimate_on(images) for score in own]
         estimates[target] = Estimate.mean(parts)
     ranked = sorted(estimates, key=lambda target: -(estimates[target].value or 0))
     standings = {name: Standing(value=estimates[name].value, interval=estimates[name].interval(0)) for name in ranked}
     gaps = []
-    for first, second in combinations(ranked, 2):
-        gaps.append(Gap(first=first, second=second, **estimates[first].minus(estimates[second])))
-    undecided = _why_undecided(result, ranked, gaps, _LEAST_LEAD)
     if not result.dataset.labelled:
-        undecided = "without labels, each is compared only with itself"
+        undecided: str | None = "without labels, each is compared only with itself"
+    elif not are_paired:
+        undecided = "their input sizes cut the scenes into different tiles"
+    else:
+        for first, second in combinations(ranked, 2):
+            gaps.append(Gap(first=first, second=second, **estimates[first].minus(estimates[second])))
+        undecided = _why_undecided(result, ranked, gaps, _LEAST_LEAD)
     return Aspect(
         subject=subject,
         measure=measure,
         title=title,
-        images=images,
+        images=smallest.images if are_paired else None,
         standings=standings,
         gaps=gaps,
         best=None if undecided else ranked[0],

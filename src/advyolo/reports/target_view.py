@@ -27,6 +27,7 @@ class TargetView:
         self.tolerance = result.tolerance.get(name)
         self.seconds_per_image = result.seconds_per_image.get(name)
         self.clean = evidence.clean
+        self.unit = "tiles" if self.clean.score.tiles else "images"  # of what its samples are
         self.has_recall = class_map.has_recall(self.clean.score)
         self.conditions = causes.condition_causes(evidence, self.weather.limits) if self.weather else []
         self.attackers = list(causes.attacker_causes(evidence))
@@ -47,7 +48,7 @@ class TargetView:
             rows.append([*row, Number(step.by_map.score.map, ".2f", step.by_map.score.map_interval)])
         operating = ["recall", "false alarms an image"] if self.has_recall else []
         return Table(
-            "", ["ε" if cause.kind == causes.ATTACKER else "level", "images", "found", *operating, "mAP"], rows
+            "", ["ε" if cause.kind == causes.ATTACKER else "level", self.unit, "found", *operating, "mAP"], rows
         )
 
     @cached_property
@@ -97,7 +98,7 @@ class TargetView:
             rows.append(["false alarms", *(f"{score.false_alarms:,}" for score in scores)])
         if any(score.false_alarms_per_km2 is not None for score in scores):
             rows.append(["false alarms a km²", *(str(Number(score.false_alarms_per_km2, ",.1f")) for score in scores)])
-        steps = [f"{step.words}, {step.by_objects.images:,} images" for step in cause.steps]
+        steps = [f"{step.words}, {step.by_objects.images:,} {self.unit}" for step in cause.steps]
         return Table("", ["", *steps], rows)
 
     @cached_property
@@ -114,7 +115,7 @@ class TargetView:
             "one of its own class overlaps it less, and otherwise missed outright. A box on no object at all is "
             "invented. False alarms are more than those: mislabelled, displaced and double boxes count too."
         )
-        return Table("", ["under", "images", "found", "missed outright", *_OUTCOMES[2:]], rows, note)
+        return Table("", ["under", self.unit, "found", "missed outright", *_OUTCOMES[2:]], rows, note)
 
 
 def _title_of(group: class_map.Group) -> str:
