@@ -28,8 +28,9 @@ def scorecard(result: AuditResult) -> Scorecard | None:
         # The scores of earlier releases have no recall.
         if scores and all(score.get(measure) is not None for own in scores.values() for score in own):
             aspects.append(_accuracy(result, subject, f"{_MEASURES[measure]} {words}", measure, scores))
-    if result.seconds_per_image:
-        aspects.append(_time(result))
+    seconds = {target: time for target, time in result.seconds_per_image.items() if time is not None}
+    if seconds:
+        aspects.append(_time(result, seconds))
     return Scorecard(aspects=aspects, summary=list(_summary(aspects)))
 
 
@@ -97,9 +98,8 @@ def _accuracy(result: AuditResult, subject: str, title: str, measure: str, score
     )
 
 
-def _time(result: AuditResult) -> Aspect:
+def _time(result: AuditResult, seconds: Mapping[str, float]) -> Aspect:
     """Compare the time that the targets take to detect in one image."""
-    seconds = result.seconds_per_image
     ranked = sorted(seconds, key=lambda target: seconds[target])
     gaps = []
     for first, second in combinations(ranked, 2):
