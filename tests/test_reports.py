@@ -70,7 +70,7 @@ def data(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def weak(data, tmp_path_factory):
-    """Haze scales the contrast of 17, and its blue airlight hides the red ships at level 2, and the cars at 3."""
+    """Haze scales the contrast of 17, and its blue airlight hides the red ships at level 1.5, and the cars at 2."""
     run = tmp_path_factory.mktemp("weak")
     advyolo.audit(data, squares(gain=2), run, eps=8, condition=["haze", "jpeg:0.25"], max_asr=0.5, **WEATHER)
     return run
@@ -160,7 +160,9 @@ def test_a_phone_shows_the_answers_first_and_cuts_nothing_off(opened, request, t
     elif state in ("weak", "long name", "released"):
         assert GREEN not in colours
     page.eval_on_selector_all("details", "all => all.forEach(one => one.open = true)")
-    page.wait_for_function("() => [...document.querySelectorAll('.table')].every(t => t.scrollWidth <= t.clientWidth + 1)")
+    page.wait_for_function(
+        "() => [...document.querySelectorAll('.table')].every(t => t.scrollWidth <= t.clientWidth + 1)"
+    )
     assert page.evaluate("document.documentElement.scrollWidth") == 390
 
 
@@ -177,14 +179,14 @@ def test_the_page_says_what_hurts_from_which_level_and_which_class_goes_first(op
     haze = cells(page.locator(".limits tr").nth(1))
     assert haze[0] == "haze takes up to 100%"
     assert haze[3:] == ["60 of 120 0 when clean", "ship 0 of 60 left"]
-    assert cells(page.locator(".limits tr", has_text="has its weights"))[3] == "120 of 120 0 when clean"
+    assert cells(page.locator(".limits tr", has_text="with its weights"))[3] == "120 of 120 0 when clean"
     assert cells(page.locator(".heat thead tr"))[1:3] == ["ship", "car"]
-    assert cells(page.locator(".heat tr", has_text="transmission 0.6"))[1:3] == ["00/60", "10060/60"]
-    # The curve of objects starts at the whole, and ends at nothing.
+    assert cells(page.locator(".heat tr", has_text="transmission 0.7"))[1:3] == ["00/60", "10060/60"]
+    # The curve of objects starts at the whole, is at half at its second level, and ends at nothing.
     curve = page.locator(".curve").first
     heights = [float(circle.get_attribute("cy")) for circle in curve.locator(".recall circle").all()]
     rules = [float(re.split("[ H]", rule.get_attribute("d"))[1]) for rule in curve.locator(".rule").all()]
-    assert (heights[0], heights[-2], heights[-1]) == (rules[-1], rules[2], rules[0])
+    assert (heights[0], heights[2], heights[-1]) == (rules[-1], rules[2], rules[0])
 
 
 @pytest.mark.slow
@@ -196,7 +198,7 @@ def test_the_gallery_follows_the_chosen_cause_and_zooms_to_the_pixel(opened, wea
         figure.locator("b").inner_text(): figure.locator(".found").count()
         for figure in page.locator(".item:visible figure").all()
     }
-    assert (found["clean"], found["transmission 0.6"], found["transmission 0.4"]) == (4, 2, 0)
+    assert (found["clean"], found["transmission 0.7"], found["transmission 0.6"]) == (4, 2, 0)
 
     page.click(".chips [value='attacker:weights']")
     clean, attacked, _ = page.locator(".item:visible .picture").all()

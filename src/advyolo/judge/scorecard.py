@@ -1,8 +1,11 @@
 """The scorecard of several targets: which is best at what, judged on the images that they share."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from itertools import combinations
 
+from advyolo.judge.checks import LEAST_IMAGES
+from advyolo.judge.doubts import Cause, doubts_on_attacks, doubts_on_weather
 from advyolo.judge.evidence import Evidence, evidence_of
 from advyolo.judge.worst_case import budgets_tried, worst_case
 from advyolo.metrics.rates import Estimate
@@ -22,12 +25,16 @@ def scorecard(result: AuditResult) -> Scorecard | None:
     """Compare an audit's targets when clean, in weather, under each attacker and in time. One target has no card."""
     if len(result.clean) < 2:
         return None
-    every = [evidence_of(result, target) for target in result.clean]
+    evidence = {target: evidence_of(result, target) for target in result.clean}
     aspects = []
-    for subject, words, measure, scores in _subjects(every):
+    for subject, words, measure, scores in _subjects(list(evidence.values())):
         # The scores of earlier releases have no recall.
         if scores and all(score.get(measure) is not None for own in scores.values() for score in own):
-            aspects.append(_accuracy(result, subject, f"{_MEASURES[measure]} {words}", measure, scores))
+            aspect = _accuracy(result, subject, f"{_MEASURES[measure]} {words}", measure, scores)
+            doubt = _doubt_on(evidence[aspect.best], subject) if aspect.best else None
+            if doubt:
+                aspect.update(best=None, undecided=f"{aspect.best} leads, but {doubt}")
+            aspects.append(aspect)
     seconds = {target: time for target, time in result.seconds_per_image.items() if time is not None}
     if seconds:
         aspects.append(_time(result, seconds))
@@ -96,6 +103,20 @@ def _accuracy(result: AuditResult, subject: str, title: str, measure: str, score
         best=None if undecided else ranked[0],
         undecided=undecided,
     )
+
+
+def _doubt_on(leader: Evidence, subject: str) -> str | None:
+    """Say why a leader's figure may flatter it, as when the attack on it was cut short or failed a check."""
+    if leader.clean.score.images_with_objects < LEAST_IMAGES:
+        return f"on fewer than {LEAST_IMAGES} images with objects"
+    if subject in ("clean", "weather"):
+        doubts = doubts_on_weather(leader)
+    else:
+        doubts = doubts_on_attacks(replace(leader, knows=Knowledge(subject)), leader.headline_eps)
+    causes = {doubt.cause for doubt in doubts}
+    if Cause.TOO_LITTLE_EFFORT in causes:
+        return "that attacker's full attack was not run on it"
+    return "a check on its test failed" if Cause.CHECK_FAILED in causes else None
 
 
 def _time(result: AuditResult, seconds: Mapping[str, float]) -> Aspect:

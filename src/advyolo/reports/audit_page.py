@@ -56,6 +56,7 @@ def _page(result: AuditResult, gallery: dict[str, Any]) -> str:
         result=result,
         targets=targets,
         tones=_TONES,
+        attacker_titles=ATTACKER_TITLES,
         warnings=warnings,
         gate=list(gate_lines(result)),
         tables=audit_tables,
@@ -69,8 +70,8 @@ def _pictures(entries: list[dict[str, Any]]) -> dict[str, Any]:
     pictures = {}
     for entry in entries:
         title = entry["name"]
-        if entry["kind"] == ATTACKER and title in ATTACKER_TITLES:
-            title = f"attacker {ATTACKER_TITLES[title]}"
+        if entry["kind"] == ATTACKER:
+            title = ATTACKER_TITLES.get(title, title)
         pictures[f"{entry['kind']}:{entry['name']}"] = entry | {"title": title}
     return pictures
 

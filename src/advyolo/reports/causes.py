@@ -14,7 +14,12 @@ from advyolo.results.weather import ClassLoss, Limit
 
 CONDITION = "condition"
 ATTACKER = "attacker"
-ATTACKER_TITLES = {"data": "has like images", "base": "has public weights", "weights": "has its weights"}
+ATTACKER_TITLES = {
+    "data": "attacker with similar images",
+    "base": "attacker with public weights",
+    "weights": "attacker with its weights",
+    "noise": "mere noise",
+}
 _EPS_AXIS = "ε, the largest change of a pixel, in grey levels of 255"
 
 
@@ -46,6 +51,12 @@ class Step:
     def loss(self) -> float:
         """The share of the mAP or of the found objects that is lost, whichever is more."""
         return Figure.larger(self.asr, self.hidden).value or 0
+
+    @property
+    def loss_in_words(self) -> str:
+        """The larger loss and what it is of, such as `17% of the mAP`."""
+        measure = "objects" if self.loss == self.hidden.value else "mAP"
+        return f"{self.loss:.0%} of the {measure}"
 
     @property
     def missed(self) -> int:
@@ -150,7 +161,7 @@ def attacker_causes(evidence: Evidence) -> Iterator[Cause]:
     noises = [attack for attack in evidence.attacks if attack.origin is Origin.NOISE]
     if noises:
         steps = _budget_steps(noises, Knowledge.WEIGHTS, sorted({noise.eps for noise in noises}))
-        yield Cause(ATTACKER, "noise", "mere noise", "Mere noise, for comparison", steps, _EPS_AXIS, "0")
+        yield Cause(ATTACKER, "noise", ATTACKER_TITLES["noise"], "Mere noise, for comparison", steps, _EPS_AXIS, "0")
 
 
 def _budget_steps(attacks: Sequence[AttackMeasurement], knows: Knowledge, budgets: Sequence[int]) -> list[Step]:

@@ -10,7 +10,7 @@ from advyolo.judge.evidence import evidence_of
 from advyolo.reports import causes, class_map
 from advyolo.reports.causes import Cause
 from advyolo.results.audit_result import AuditResult
-from advyolo.results.measures import Interval, ScoreRecord
+from advyolo.results.measures import Interval
 
 _OUTCOMES = ("found", "missed", "mislabelled", "displaced", "invented")
 
@@ -35,21 +35,6 @@ class TargetView:
         self.groups = class_map.groups_of(self.clean.score, self.causes)
         self.class_maps = class_map.class_maps(self.clean, self.causes, self.groups)
         self.classes_left_out = max(len(self.clean.score.by_class) - class_map.MAX_CLASSES, 0)
-
-    def step_table(self, cause: Cause) -> Table:
-        """Tabulate the objects, the false alarms and the mAP at each step of a cause."""
-        rows: list[list[Entry]] = []
-        for step in cause.steps:
-            measurement = step.by_objects
-            score = measurement.score
-            row: list[Entry] = [step.tick, measurement.images, f"{measurement.found:,} of {measurement.objects:,}"]
-            if self.has_recall:
-                row += [_rounded_percent(score.recall, score.recall_interval), _false_alarms(score)]
-            rows.append([*row, Number(step.by_map.score.map, ".2f", step.by_map.score.map_interval)])
-        operating = ["recall", "false alarms an image"] if self.has_recall else []
-        return Table(
-            "", ["ε" if cause.kind == causes.ATTACKER else "level", self.unit, "found", *operating, "mAP"], rows
-        )
 
     @cached_property
     def clean_table(self) -> Table:
@@ -124,10 +109,6 @@ def _title_of(group: class_map.Group) -> str:
 
 def _rounded_percent(value: float | None, interval: Interval = None) -> Number:
     return Number(value, ".0%", interval)
-
-
-def _false_alarms(score: ScoreRecord) -> Number:
-    return Number(score.false_alarms_per_image, ",.1f", score.false_alarms_per_image_interval)
 
 
 def _in_words(share: class_map.Share) -> str:
