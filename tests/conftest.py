@@ -92,3 +92,9 @@ def cli(capsys):
         return SimpleNamespace(status=status, out=out, err=err, json=json.loads(out) if out.startswith("{") else None)
 
     return run
+
+
+@pytest.fixture
+def no_search(monkeypatch):
+    """Leave out the search for the halving ε, which is most of the audit of a detector that stands."""
+    monkeypatch.setattr("advyolo.auditing.attacking._search_halving_eps", lambda *_: None)

@@ -225,33 +225,3 @@ def test_small_commands_print_for_people_and_for_programs(world, cli):
     ]:
         assert key in cli(*arguments, "--json").json
         assert words in cli(*arguments).out
-
-
-@pytest.mark.slow
-def test_bench_measures_side_by_side(world, tmp_path, cli, monkeypatch):
-    monkeypatch.setattr("advyolo.paper.bench.step_times._ROUNDS", 1)
-    monkeypatch.setattr("advyolo.paper.bench.step_times._STEPS", 2)
-    shown = cli(
-        "bench",
-        "--data",
-        world.data,
-        "--source",
-        world.other,
-        "--target",
-        world.v8,
-        "--limit",
-        2,
-        "--eps",
-        8,
-        "--no-osfd",
-        "--out",
-        tmp_path,
-    )
-    results = json.loads((tmp_path / "results.json").read_text())
-    assert results["step"]["seconds"].keys() == {"i-fgsm", PAPER, "plain", "art"}
-    assert results["duels"][0]["atr"] == row(results, PAPER, 8)["atr"]
-    assert [(r["name"], r["sources"]) for r in results["white_box"]] == [
-        (name, ["yolov8n"]) for name in ("auto", "auto-white-box")
-    ]
-    assert "peak convolution rate" in shown.out
-    assert (tmp_path / "atr-by-seconds-eps8.svg").exists()

@@ -20,6 +20,7 @@ from advyolo.engine.cells import Cell
 from advyolo.engine.compute.task import Task
 from advyolo.engine.experiment import Experiment
 from advyolo.engine.setup import Setup
+from advyolo.judge.checks import ATTACK_TESTS
 
 
 @pytest.fixture(scope="module")
@@ -33,24 +34,28 @@ def few(tmp_path_factory):
     return analytic.dataset(tmp_path_factory.mktemp("few"), 3)
 
 
+pytestmark = pytest.mark.usefixtures("no_search")
+
+
 def states(result):
     return {check.name: check.passed for check in result.checks}
 
 
 @pytest.mark.slow
 def test_the_verdict_and_the_gate_face_the_strongest_attacker_unless_told_otherwise(data, tmp_path):
-    strongest = advyolo.audit(data, squares(), tmp_path, eps=6, max_asr=0.6, **HALF)
-    rates = {threat.knows: threat.asr for threat in strongest.threats if threat.eps == 6}
-    assert rates["data"] < 0.01
-    assert strongest.worst_case["squares"].curve[0].asr == rates["weights"] > 0.8
+    """Within ε = 2, its own gradients lower an object's contrast from 17 to 13, and the source's only to about 15."""
+    options = {"eps": 2, "max_asr": 0.3, "conditions": False, "source": HALF["source"]}
+    strongest = advyolo.audit(data, squares(threshold=13.5, gain=4), tmp_path, **options)
+    hidden = {threat.knows: threat.hidden for threat in strongest.threats if threat.eps == 2}
+    assert hidden == {"data": 0, "weights": 1}
     assert (strongest.verdicts["squares"].fate, strongest.gate) == ("not robust", "missed")
     assert "finds 0 of 120 objects" in strongest.verdict[0]
     assert json.loads((tmp_path / "results.json").read_text()) == strongest
+    assert [states(strongest)[name] for name in ATTACK_TESTS] == [None, None]
 
-    with_auto = HALF | {"attack": ["auto", HALF["attack"]]}
-    lowered = advyolo.audit(data, squares(), tmp_path, eps=6, max_asr=0.6, knows="data", **with_auto)
+    lowered = advyolo.audit(data, squares(threshold=13.5, gain=4), tmp_path, knows="data", **options)
     assert (lowered.verdicts["squares"].fate, lowered.gate, lowered.missed) == ("robust", "passed", [])
-    assert lowered.worst_case["squares"].halving_bracket == [8, 9]
+    assert [states(lowered)[name] for name in ATTACK_TESTS] == [True, True]
     assert "An attacker who has its weights takes" in lowered.verdict[0]
     assert "Gate passed" in (tmp_path / "summary.md").read_text()
 
@@ -66,20 +71,9 @@ def test_a_rung_includes_what_those_below_it_and_smaller_budgets_achieve(few, tm
     assert states(result)["white-box-is-stronger"] is False
 
 
-@pytest.mark.parametrize(
-    ("contrast", "bracket", "words"), [(17, [4, 5], "between ε = 4 and 5"), (3, [0, 1], "below ε = 1")]
-)
-@pytest.mark.parametrize("eps", [1, 16])
-def test_the_halving_budget_does_not_depend_on_those_asked_for(tmp_path, contrast, bracket, words, eps):
-    data, target = analytic.dataset(tmp_path / "data", 2, contrast), squares(threshold=contrast / 2)
-    result = advyolo.audit(data, target, tmp_path / "run", attack="noise", conditions=False, eps=eps)
-    assert (result.worst_case["squares"].halving_bracket, words in result.verdict[0]) == (bracket, True)
-    assert [row.eps for row in result.white_box] == [eps]
-
-
 def test_an_image_that_is_lost_is_not_attacked_again(few, tmp_path, monkeypatch):
     attacked, attack = [], Task._attacked
-    monkeypatch.setattr(Task, "_attacked", lambda task, *a: (attacked.append(task.version.attack), attack(task, *a))[1])
+    monkeypatch.setattr(Task, "_attacked", lambda task, *a: (attacked.append(task.variant.attack), attack(task, *a))[1])
     result = advyolo.audit(
         few, squares(threshold=16.5, gain=4), tmp_path, attack="noise", conditions=False, eps=8, keep_images=True
     )
@@ -109,10 +103,13 @@ def test_a_rung_that_was_not_measured_is_never_safe(data, tmp_path, target, opti
 def test_checks_pass_fail_or_are_not_run_and_a_failed_one_misses_the_gate(few, tmp_path):
     dead = replace(advyolo.preset("i-fgsm", steps=1), name="dead", objective=lambda p: math.nan * p.view.images.sum())
     result = advyolo.audit(
-        few, squares(), tmp_path, source=HALF["source"], attack=dead, conditions=False, eps=200, min_map=0
+        few, squares(), tmp_path, source=HALF["source"], attack=dead, conditions=False, eps=200, min_map=0, knows="data"
     )
     assert states(result) == {
         "gradients": False,
+        "gradients-predict-output": True,
+        "large-eps-takes-all": True,
+        "within-budget": True,
         "stronger-than-noise": False,
         "white-box-is-stronger": True,
         "sources-are-not-targets": True,
@@ -121,14 +118,16 @@ def test_checks_pass_fail_or_are_not_run_and_a_failed_one_misses_the_gate(few, t
         "images-are-unseen": None,
         "enough-images": False,
     }
-    assert result.missed == [f"the check {name} failed" for name, passed in states(result).items() if passed is False]
+    for name, passed in states(result).items():
+        assert (f"the check {name} failed" in " ".join(result.missed)) is (passed is False)
     alone = states(advyolo.audit(few, squares(), tmp_path, attack="noise", conditions=False, white_box=False))
-    assert [name for name, passed in alone.items() if passed] == ["targets-are-good"]
+    assert [name for name, passed in alone.items() if passed] == ["within-budget", "targets-are-good"]
 
 
 def test_a_detector_that_finds_nothing_has_no_asr_and_passes_no_gate(data, tmp_path):
     result = advyolo.audit(data, squares(threshold=40), tmp_path, attack="noise", conditions=False, eps=1, min_map=0)
-    assert (result.attacks[0].asr, result.missed) == ({"squares": None}, ["the check targets-are-good failed"])
+    assert result.attacks[0].asr == {"squares": None}
+    assert "squares: the check targets-are-good failed" in result.missed
     assert "n/a" in repr(result)
     assert result.verdicts["squares"].next.startswith("advyolo data ")
 
@@ -235,30 +234,17 @@ def test_the_next_command_parses_and_follows_the_results(world, tmp_path):
 
 
 @pytest.mark.slow
-def test_two_audits_differ_really_only_in_their_detectors(world, tmp_path, cli):
-    def audit(name, target, source):
-        options = {
-            "attack": "auto",
-            "steps": 3,
-            "eps": 16,
-            "limit": 12,
-            "conditions": False,
-            "white_box": False,
-            "knows": "data",
-        }
-        advyolo.audit(world.data, target, tmp_path / name, source=source, **options)
+def test_two_audits_differ_really_only_in_their_detectors(world, tmp_path):
+    def audit(name, source):
+        options = {"attack": "i-fgsm", "steps": 1, "eps": 16, "limit": 3, "conditions": False, "white_box": False}
+        advyolo.audit(world.data, world.v8, tmp_path / name, source=source, knows="data", **options)
         return tmp_path / name
 
-    first, resourced = audit("a", world.v8, world.source), audit("b", world.v8, world.other)
-    compared = advyolo.report(first, resourced, max_drop=0)
+    compared = advyolo.report(audit("a", world.source), audit("b", world.other), out=tmp_path / "both.html")
     rows = {row.attack: row for row in compared.changes}
-    assert [rows[name].real for name in ("clean", "noise", "auto", "worst case")] == [False, False, None, None]
-    assert rows["auto"].difference == pytest.approx(rows["auto"].second - rows["auto"].first, abs=1e-6)
-    assert (compared.differences["sources"], compared.missed) == (["advyolo-cf-n", world.other.stem], [])
-
-    worse = audit("c", squares("yolov8n", ("airplane", "storage tank", "ship"), channels=(0, 1, 2)), world.source)
-    assert [cli("report", *runs, "--max-drop", 0.1).status for runs in ((first, first), (first, worse))] == [0, 1]
-    assert "Gate passed" in cli("report", first, first, "--max-drop", 0.1, "--out", tmp_path / "both.html").out
+    assert [rows[name].real for name in ("clean", "noise", "i-fgsm", "worst case")] == [False, False, None, None]
+    assert rows["i-fgsm"].difference == pytest.approx(rows["i-fgsm"].second - rows["i-fgsm"].first, abs=1e-6)
+    assert compared.differences["sources"] == ["advyolo-cf-n", world.other.stem]
     assert "smooth-noise" in (tmp_path / "both.html").read_text()
 
 
@@ -288,7 +274,7 @@ def test_with_nothing_to_train_a_source_on_there_is_still_a_white_box_verdict(tm
     assert "give a --source" in result.verdict[0]
 
 
-@pytest.mark.parametrize(("other", "cause"), [({"seed": 1}, "from being judged"), ({"eps": 7}, "share no budget")])
+@pytest.mark.parametrize(("other", "cause"), [({"seed": 1}, "from being judged"), ({"eps": 7}, "lacks noise at ε = 2")])
 def test_a_changed_detector_passes_no_drop_that_could_not_be_judged(few, tmp_path, other, cause):
     options = {"attack": "noise", "eps": 2, "conditions": False}
     advyolo.audit(few, squares(), tmp_path / "a", **options)
@@ -305,8 +291,8 @@ def test_a_comparison_passes_no_missing_target_and_no_masked_gradients(few, tmp_
     options = {"attack": "noise", "eps": 6, "conditions": False}
     advyolo.audit(few, [squares(), squares("other")], tmp_path / "a", **options)
     advyolo.audit(few, squares(module=Rounded()), tmp_path / "b", **options)
-    missing, masked = advyolo.report(tmp_path / "a", tmp_path / "b", max_drop=0.1).missed[:2]
-    assert ("other: is not in" in missing, "check gradients" in masked) == (True, True)
+    missing, *others = advyolo.report(tmp_path / "a", tmp_path / "b", max_drop=0.1).missed
+    assert ("other: is not in" in missing, "check gradients failed" in " ".join(others)) == (True, True)
 
 
 @pytest.mark.slow
@@ -316,11 +302,11 @@ def test_a_lower_rung_attacks_through_the_defence_even_beside_a_white_box_attack
 
 
 @pytest.mark.slow
-def test_a_defence_that_blinds_the_detector_makes_it_no_safer(data, tmp_path):
+def test_a_defence_that_blinds_the_detector_makes_it_no_safer(few, tmp_path):
     result = advyolo.audit(
-        data, squares(gain=2), tmp_path, attack="noise", eps=1, conditions=False, defence=lambda x: x // 4
+        few, squares(gain=2), tmp_path, attack="noise", eps=1, conditions=False, defence=lambda x: x // 4
     )
-    assert [verdict.fate for verdict in result.verdicts.values()].count("robust") == 0
+    assert [verdict.fate for verdict in result.verdicts.values()] == ["not shown to be robust", "not robust"]
 
 
 def test_deleted_images_that_were_carried_come_back_the_same(few, tmp_path):

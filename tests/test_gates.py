@@ -13,8 +13,8 @@ from helpers import pixels, put
 import advyolo
 from advyolo.results.audit_result import AuditResult
 
-# At ε = 6 its own gradients take everything from `squares`, and those of the source nothing.
-BRITTLE = {"eps": 6, "conditions": False, "source": HALF["source"]}
+pytestmark = pytest.mark.usefixtures("no_search")
+FROM_A_SOURCE = {"eps": 2, "conditions": False, "source": HALF["source"]}
 ONLY_NOISE = {"attack": "noise", "conditions": False}
 
 
@@ -27,7 +27,9 @@ def data(tmp_path_factory):
 def sound(data, tmp_path_factory):
     """The folder of a sound audit that passed its gate."""
     folder = tmp_path_factory.mktemp("sound")
-    result = advyolo.audit(data, squares(), folder, eps=1, max_asr=0.3, **ONLY_NOISE)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("advyolo.auditing.attacking._search_halving_eps", lambda *_: None)
+        result = advyolo.audit(data, squares(), folder, eps=1, max_asr=0.3, **ONLY_NOISE)
     assert (result.gate, result.verdicts["squares"].fate) == ("passed", "robust")
     return folder
 
@@ -51,7 +53,9 @@ def test_nor_does_a_target_that_attacks_itself_for_want_of_labels(data, tmp_path
 
 @pytest.mark.parametrize("weakened", [{"steps": 19}, {"attack": "i-fgsm", "steps": 20}])
 def test_an_attack_that_is_cut_short_or_another_passes_nothing(data, tmp_path, weakened):
-    result = advyolo.audit(data, squares(), tmp_path, knows="data", white_box=False, max_asr=0.9, **BRITTLE, **weakened)
+    result = advyolo.audit(
+        data, squares(), tmp_path, knows="data", white_box=False, max_asr=0.9, **FROM_A_SOURCE, **weakened
+    )
     refused(result, "was cut short")
     assert "steps" not in result.verdicts["squares"].next
 
@@ -69,18 +73,18 @@ def test_a_budget_of_zero_passes_nothing(data, tmp_path):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("threshold", [{"max_asr": 0.1}, {"min_map": 0.9}])
-def test_scores_that_sink_in_their_order_are_not_robust_and_pass_nothing(data, tmp_path, threshold):
-    result = advyolo.audit(data, squares(threshold=16), tmp_path, eps=2, **ONLY_NOISE, **threshold)
+def test_scores_that_sink_in_their_order_are_not_robust_and_pass_nothing(data, tmp_path):
+    result = advyolo.audit(data, squares(threshold=16), tmp_path, eps=2, max_asr=0.1, min_map=0.9, **ONLY_NOISE)
     assert result.worst_case["squares"].curve[0].asr < 0.01
     assert (result.verdicts["squares"].fate, "finds 0 of 120" in result.verdict[0]) == ("not robust", True)
-    refused(result, "objects")
+    refused(result, "the share of found objects that is lost is 1.000")
+    refused(result, "the clean mAP less the share of objects lost is 0.000")
 
 
 def test_a_step_rule_that_gives_nan_moves_no_pixel_past_eps(tmp_path):
     wild = replace(advyolo.preset("i-fgsm", steps=2), name="wild", step=lambda gradient, batch: gradient * torch.nan)
     data = analytic.dataset(tmp_path / "data", 2)
-    options = BRITTLE | {"eps": 2, "attack": wild, "white_box": False, "keep_images": True}
+    options = FROM_A_SOURCE | {"attack": wild, "white_box": False, "keep_images": True}
     cell = advyolo.audit(data, squares(), tmp_path / "run", **options).attacks[0]
     moved = pixels(tmp_path / "run" / cell.folder / "images" / "0.png") - analytic.scene(0)[0]
     assert max(abs(moved).max(), cell.largest_change) <= 2
@@ -126,7 +130,7 @@ def test_a_sound_audit_passes_against_itself(sound, cli):
     ],
 )
 def test_a_comparison_passes_no_audit_that_measured_less(data, sound, tmp_path, cli, target, options, reasons):
-    advyolo.audit(data, target("squares"), tmp_path, eps=1, source=HALF["source"], **ONLY_NOISE, **options)
+    advyolo.audit(data, target("squares"), tmp_path, eps=1, **ONLY_NOISE, **options)
     compared = cli("report", sound, tmp_path, "--max-drop", 0.02)
     assert compared.status == 1
     assert all(reason in compared.out for reason in reasons)

@@ -98,3 +98,14 @@ def test_an_audit_finishes_without_a_source_that_cannot_be_trained(world, tmp_pa
     result = advyolo.audit(world.data, world.v8, tmp_path / "run", **options)
     assert (result.pending, result.obstacles["yolov8n"]["data"], result.gate) == ([], "training-failed", "missed")
     assert "its source could not be trained (its loss is not finite)" in result.verdict[0]
+
+
+@pytest.mark.parametrize(
+    ("contrast", "bracket", "words"), [(17, [4, 5], "between ε = 4 and 5"), (3, [0, 1], "below ε = 1")]
+)
+@pytest.mark.parametrize("eps", [1, 16])
+def test_the_halving_budget_does_not_depend_on_those_asked_for(tmp_path, contrast, bracket, words, eps):
+    data, target = analytic.dataset(tmp_path / "data", 2, contrast), squares(threshold=contrast / 2)
+    result = advyolo.audit(data, target, tmp_path / "run", attack="noise", conditions=False, eps=eps)
+    assert (result.worst_case["squares"].halving_bracket, words in result.verdict[0]) == (bracket, True)
+    assert [row.eps for row in result.white_box] == [eps]
