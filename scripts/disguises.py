@@ -1,15 +1,17 @@
-"""Audit a detector under disguises that leave it as fragile as it was, and print how far the audit sees through them.
+"""Put a detector under disguises that leave it as fragile as it was, and print how far we see through them.
 
-    python scripts/disguises.py DATA MODEL.pt --imgsz 128 --eps 2 [--only shift flip]
+    python scripts/disguises.py DATA MODEL.pt --imgsz 128 --eps 2 [--audit] [--only shift flip]
 
 Each disguise is tried as a module, in which it spoils the gradients, and where it can be as a defence. The true ASR
-is that of the white-box attack through a twin of the disguised detector whose gradients are exact.
+is that of the white-box attack through a twin of the disguised detector whose gradients are exact. By default only the
+checks run, and the white-box attack where they pass; `--audit` runs the whole of `advyolo.audit`, with a gate.
 """
 
 import argparse
 import tempfile
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 
 import numpy as np
@@ -18,10 +20,16 @@ from torch import Tensor
 from torch.nn.functional import avg_pool2d, grid_sample, interpolate
 
 import advyolo
+from advyolo.attacks.loop import LinkedSource, perturb
+from advyolo.attacks.soundness import GRADIENTS_PREDICT_OUTPUT, LARGE_EPS_TAKES_ALL, check_attack
 from advyolo.core.boxes import Array
-from advyolo.core.classes import ClassMap
+from advyolo.core.classes import ClassLink, ClassMap
+from advyolo.datasets.reading import DatasetReader
 from advyolo.detectors.base import Detector, as_batch
+from advyolo.detectors.defences import Defence, Defended
 from advyolo.detectors.handles import open_models
+from advyolo.metrics.matching import match
+from advyolo.metrics.precision import Ranking, mean_precision
 
 CPU = torch.device("cpu")
 ImageStep = Callable[[Tensor], Tensor]  # on images [B, 3, H, W] in grey levels
@@ -162,3 +170,88 @@ class Wrapped(torch.nn.Module):
 def wrapped(detector: Detector, before: ImageStep = unchanged, after: OutputStep = unchanged_output) -> Detector:
     """Return a detector with a step before its network and one after."""
     return advyolo.from_module(Wrapped(detector, before, after), detector.names, "module", detector.imgsz)
+
+
+class Trial:
+    """One detector and one dataset of small images, all of one size, on which the disguises are tried."""
+
+    def __init__(self, options: argparse.Namespace) -> None:
+        self.options = options
+        self.detector = open_models([options.model], CPU, ClassMap(), options.imgsz)[0].load(CPU)
+        dataset = DatasetReader(options.data).open(None, options.limit)
+        self.link = ClassLink(self.detector.names, dataset.names)
+        self.images = [sample.image.read() for sample in dataset.samples]
+        self.objects = [sample.boxes for sample in dataset.samples]
+        self.exactly_attacked = cache(lambda before, after: self.attacked(wrapped(self.detector, before, after)))
+
+    def row(self, disguise: Disguise, as_defence: bool) -> list[str]:
+        """Return the true ASR, the one that was found, and what was said of it."""
+        if as_defence:
+            target = Defended.around(self.detector, Defence.parse(disguise.defence))
+        else:
+            target = wrapped(self.detector, disguise.before, disguise.after)
+        true_asr = self.asr(target, self.exactly_attacked(disguise.exact_before, disguise.exact_after))
+        if self.options.audit:
+            return [f"{true_asr:.0%}", *self.audited(target)]
+        findings = check_attack(target, self.linked(target), self.images[:6], self.objects[:6])
+        failed = [name for name, finding in findings.items() if finding]
+        if failed:
+            return [f"{true_asr:.0%}", "", f"fails {', '.join(failed)}"]
+        return [f"{true_asr:.0%}", f"{self.asr(target, self.attacked(target)):.0%}", "passes the checks"]
+
+    def audited(self, target: Detector) -> list[str]:
+        """Audit a target by its own gradients, and return the ASR, and the verdict with the failed checks and the gate."""
+        keywords = {"attack": "noise", "conditions": False, "eps": self.options.eps, "limit": self.options.limit}
+        if isinstance(target, Defended):
+            keywords["defence"] = target.defence.own
+            target = target.inner
+        with tempfile.TemporaryDirectory() as folder:
+            result = advyolo.audit(self.options.data, target, folder, max_asr=0.5, **keywords)
+        name = max(result.verdicts, key=len)  # a defended target has the longer name
+        (point,) = (point for point in result.worst_case[name].curve if point.eps == self.options.eps)
+        of_attack = [check for check in result.checks if check.name in (GRADIENTS_PREDICT_OUTPUT, LARGE_EPS_TAKES_ALL)]
+        failed = [f"fails {check.name}" for check in of_attack if check.outcome_for(name) is False]
+        return [f"{point.asr:.0%}", "; ".join([result.verdicts[name].fate, *failed, f"gate {result.gate}"])]
+
+    def linked(self, target: Detector) -> LinkedSource:
+        """Return a target's own source."""
+        return LinkedSource(target.source(torch.float32), self.link)
+
+    def attacked(self, target: Detector) -> list[Array]:
+        """Attack the images by a target's own gradients."""
+        attack = advyolo.preset("auto-white-box", self.options.eps, self.options.steps)
+        return [result.pixels for result in perturb(attack, [self.linked(target)], self.images, self.objects)]
+
+    def asr(self, target: Detector, attacked: list[Array]) -> float:
+        """Return the share of a target's mAP that the attacked images take."""
+        return 1 - self.mean_ap(target, attacked) / self.mean_ap(target, self.images)
+
+    def mean_ap(self, target: Detector, images: list[Array]) -> float:
+        """Score a target on these copies of the images."""
+        found = [boxes.relabelled(self.link.to_data) for boxes in target.predict(images)]
+        ranking = Ranking(list(map(match, found, self.objects)), len(self.link.data_names))
+        return mean_precision(ranking.precision())[0]
+
+
+def main() -> None:
+    """Print the table in Markdown, row by row."""
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("data", type=Path)
+    parser.add_argument("model", type=Path)
+    parser.add_argument("--imgsz", type=int, default=128)
+    parser.add_argument("--eps", type=int, default=2)
+    parser.add_argument("--steps", type=int, default=40, help="of the white-box attack, outside an audit")
+    parser.add_argument("--limit", type=int, help="use only so many images")
+    parser.add_argument("--audit", action="store_true")
+    parser.add_argument("--only", nargs="+", choices=DISGUISES, default=list(DISGUISES))
+    options = parser.parse_args()
+    trial = Trial(options)
+    print("| disguise | as a | true ASR | found | outcome |\n| --- | --- | --- | --- | --- |")
+    for name in options.only:
+        disguise = DISGUISES[name]
+        for form in ("module", "defence") if disguise.as_defence else ("module",):
+            print("|", " | ".join([name, form, *trial.row(disguise, form == "defence")]), "|", flush=True)
+
+
+if __name__ == "__main__":
+    main()

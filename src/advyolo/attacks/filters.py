@@ -55,7 +55,7 @@ class LumaChromaBlur:
     colour_weight: float
 
     def __call__(self, gradient: Tensor, batch: Batch) -> Tensor:
-        """Return blur(luma) + weight · blur(gradient − luma), with the terms gathered so that few have three channels."""
+        """Return blur(luma) + weight · blur(gradient − luma), arranged so that few terms have three channels."""
         # A mean over channels that lie last in memory, or a broadcast along them, would take longer than the blurs.
         red, green, blue = gradient.split(1, 1)
         luma = (red + green + blue) / 3

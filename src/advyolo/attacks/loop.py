@@ -150,7 +150,7 @@ def _run_rounds(
 def _source_groups(
     attack: Attack, members: Sequence[LinkedSource], clean: Batch, zoom: bool
 ) -> list[list[tuple[SourceOnBatch, float]]]:
-    """Return the sources with their weights, in groups that each take one step: one of all, or one each in a cascade."""
+    """Return the sources with their weights, in groups that each take a step. In a cascade, each is alone."""
     weights = attack.weights or (1.0,) * len(members)
     require(len(weights) == len(members), f"{attack.name} has {len(weights)} weights for {len(members)} sources")
     weighted = [(SourceOnBatch(member, clean, zoom), weight) for member, weight in zip(members, weights, strict=True)]

@@ -107,7 +107,7 @@ class WatchedImage:
         return height, width, 1 if is_grey(self.pixels) else channels
 
     def _dither(self) -> Array:
-        """Draw noise under half a grey level. An attack's images lie between levels, where a gradient may be another."""
+        """Draw noise under half a grey level. An attack's images lie between levels, where gradients may differ."""
         return self.rng.uniform(-0.49, 0.49, self._shape_of_change)
 
     def _batch(self, pixels: Array) -> Batch:

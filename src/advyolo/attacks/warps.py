@@ -22,7 +22,7 @@ def warped(batch: Batch, matrices: list[Array]) -> Batch:
 def moved(batch: Batch, matrices: list[Array], size: Size) -> Batch:
     """Do what `warped` does, several times as fast, for matrices that take whole pixels to whole pixels.
 
-    The canvas has this `size`, and shows the image mirrored beyond its edges. The gradient is exact but for those edges.
+    The canvas has this `size`, and shows the image mirrored beyond its edges. The gradient is exact but for those.
     """
     return batch.showing(_Move.apply(batch.images, matrices, size), _moved_objects(batch, matrices, size))
 

@@ -28,7 +28,7 @@ _CLEARLY_BETTER = 0.75  # a richer model must cut the error to this share
 class LinearModel:
     """A motion of the pixels, and then a small convolution across the channels. With neither, it is the identity.
 
-    The motion is either a `fixed_motion`, or, if the defence `moves_at_random`, estimated anew from each of its results.
+    The motion is either a `fixed_motion`, or, if the defence `moves_at_random`, estimated from each of its results.
     """
 
     fixed_motion: Array | None = None
