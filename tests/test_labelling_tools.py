@@ -205,3 +205,13 @@ def test_cvats_coco_turns_only_rectangles(tmp_path, segmentation, box):
     more = {"bbox": [30, 35, 40, 10], "segmentation": segmentation, "attributes": {"rotation": 90}}
     laid_out(tmp_path, "coco", lambda _: json.dumps({**COCO, "annotations": [COCO["annotations"][0] | more]}))
     np.testing.assert_allclose(read(tmp_path).samples[0].boxes.xyxy, [box], atol=1e-4)
+
+
+def test_cvats_export_for_ultralytics(tmp_path):
+    for subset in ("Train", "Validation"):
+        picture(tmp_path / "images" / subset / "a.png")
+        put(tmp_path / "labels" / subset / "a.txt", ROW)
+        put(tmp_path / f"{subset}.txt", f"data/images/{subset}/a.png\n")
+    put(tmp_path / "data.yaml", "Train: Train.txt\nValidation: Validation.txt\nnames:\n  0: ship\npath: .\n")
+    dataset = read(tmp_path)
+    assert (paths(dataset), dataset.counts, dataset.skipped) == (["images/Validation/a.png"], {"ship": 1}, ())
