@@ -181,7 +181,10 @@ def test_the_page_says_what_hurts_from_which_level_and_which_class_goes_first(op
     assert haze[3:] == ["60 of 120 0 when clean", "ship 0 of 60 left"]
     assert cells(page.locator(".limits tr", has_text="with its weights"))[3] == "120 of 120 0 when clean"
     assert cells(page.locator(".heat thead tr"))[1:3] == ["ship", "car"]
-    assert cells(page.locator(".heat tr", has_text="transmission 0.7"))[1:3] == ["00/60", "10060/60"]
+    assert page.locator(".heat tr", has_text="transmission 0.7").locator("small").all_inner_texts()[:2] == [
+        "0/60",
+        "60/60",
+    ]
     # The curve of objects starts at the whole, is at half at its second level, and ends at nothing.
     curve = page.locator(".curve").first
     heights = [float(circle.get_attribute("cy")) for circle in curve.locator(".recall circle").all()]

@@ -79,23 +79,24 @@ def score(*rows):
         {"confidence": confidence, "recall": recall, "false_alarms_per_image": alarms}
         for confidence, (recall, alarms) in zip((0.05, 0.25, 0.5), rows, strict=True)
     ]
-    return ScoreRecord(recall=rows[1][0], false_alarms_per_image=rows[1][1], by_confidence=table)
+    return ScoreRecord.parse(table[1] | {"by_confidence": table})
 
 
 @pytest.mark.parametrize(
-    ("rows", "expected"),
+    ("rows", "clean_alarms", "expected"),
     [
-        ([(0.8, 0.9), (0.3, 0.1), (0.1, 0)], (Answer.YES, 0.05, 0.8)),
-        ([(0.8, 9), (0.3, 0.1), (0.1, 0)], (Answer.AT_A_PRICE, 0.05, 0.8)),
-        ([(0.7, 9), (0.3, 0.1), (0.1, 0)], (Answer.NO, 0.05, 0.7)),
-        ([(0.9, 9), (0.75, 1), (0.1, 0)], None),
+        ([(0.8, 0.9), (0.3, 0.1), (0.1, 0)], 1.2, (Answer.YES, 0.05, 0.8)),
+        ([(0.8, 0.9), (0.3, 0.1), (0.1, 0)], 5, (Answer.AT_A_PRICE, 0.05, 0.8)),
+        ([(0.8, 9), (0.3, 0.1), (0.1, 0)], 1.2, (Answer.AT_A_PRICE, 0.05, 0.8)),
+        ([(0.7, 9), (0.3, 0.1), (0.1, 0)], 1.2, (Answer.NO, 0.05, 0.7)),
+        ([(0.9, 9), (0.75, 1), (0.1, 0)], 1.2, None),
     ],
 )
-def test_another_confidence_must_bring_recall_within_a_tenth_of_the_clean_one(rows, expected):
-    clean = score((0.9, 5), (0.8, 1), (0.6, 0))
+def test_another_confidence_must_bring_recall_within_a_tenth_of_the_clean_one(rows, clean_alarms, expected):
+    clean = score((0.9, clean_alarms), (0.8, 1), (0.6, 0))
     other = other_confidence(Measurement(id="", score=score(*rows), clean=clean, undefended=clean))
     assert (other and (other.answer, other.confidence, other.recall)) == expected
-    assert other is None or other.clean_false_alarms_per_image == 5
+    assert other is None or other.clean_false_alarms_per_image == clean_alarms
 
 
 def test_the_gallery_shows_the_part_of_an_image_where_objects_are_lost():

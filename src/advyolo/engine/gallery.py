@@ -24,7 +24,7 @@ from advyolo.engine.scoring import CellResult
 from advyolo.engine.variants import CLEAN, Conditioned
 
 _IMAGES_A_CAUSE = 2
-_BYTES_A_TARGET = 3_000_000  # which keeps the page of one detector under 4 MB
+_BYTES_A_TARGET = 2_800_000  # which keeps the page of one detector under 4 MB
 _BYTES_IN_ALL = 9_000_000
 _MIN_WIDTH = 320
 _MAX_WIDTH = 640

@@ -8,6 +8,7 @@ from advyolo.core.files import write
 from advyolo.core.parsing import read_json
 from advyolo.core.tables import Number, markdown_text
 from advyolo.judge.assessment import caveats, gate_lines
+from advyolo.judge.checks import CheckName
 from advyolo.judge.fate import Fate
 from advyolo.reports.causes import ATTACKER, ATTACKER_TITLES
 from advyolo.reports.curves import curve_of
@@ -24,6 +25,19 @@ _TONES = {
     Fate.ROBUST: "good",
     Fate.NOT_SHOWN: "unknown",
     Fate.NOT_TESTED: "unknown",
+}
+_QUESTIONS = {
+    CheckName.GRADIENTS: "Did the attacks have gradients to follow?",
+    CheckName.GRADIENTS_PREDICT_OUTPUT: "Do those gradients predict what the detector really does?",
+    CheckName.LARGE_EPS_TAKES_ALL: "Does the attack succeed when it may change much?",
+    CheckName.WITHIN_BUDGET: "Did every pixel stay within ε?",
+    CheckName.STRONGER_THAN_NOISE: "Do the attacks do at least what noise does?",
+    CheckName.WHITE_BOX_IS_STRONGER: "Does knowing the weights help the attacker, as it should?",
+    CheckName.SOURCES_ARE_NOT_TARGETS: "Is the attacker's network another than the detector?",
+    CheckName.SOURCES_ARE_GOOD: "Is the attacker's network good enough?",
+    CheckName.TARGETS_ARE_GOOD: "Does the detector work on the clean images?",
+    CheckName.IMAGES_ARE_UNSEEN: "Were these images kept out of training?",
+    CheckName.ENOUGH_IMAGES: "Are there enough images?",
 }
 
 
@@ -56,6 +70,7 @@ def _page(result: AuditResult, gallery: dict[str, Any]) -> str:
         result=result,
         targets=targets,
         tones=_TONES,
+        questions=_QUESTIONS,
         attacker_titles=ATTACKER_TITLES,
         warnings=warnings,
         gate=list(gate_lines(result)),

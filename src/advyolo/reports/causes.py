@@ -54,9 +54,9 @@ class Step:
 
     @property
     def loss_in_words(self) -> str:
-        """The larger loss and what it is of, such as `17% of the mAP`."""
-        measure = "objects" if self.loss == self.hidden.value else "mAP"
-        return f"{self.loss:.0%} of the {measure}"
+        """The larger loss and what it is of, such as `mAP −17%`."""
+        measure = "found" if self.loss == self.hidden.value else "mAP"
+        return f"{measure} −{self.loss:.0%}"
 
     @property
     def missed(self) -> int:

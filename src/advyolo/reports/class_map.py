@@ -9,7 +9,7 @@ from advyolo.judge.measurement import Measurement
 from advyolo.reports.causes import Cause
 from advyolo.results.measures import Interval, ScoreRecord
 
-FEW_OBJECTS = 10
+_FEW_OBJECTS = 10
 MAX_CLASSES = 60
 _COLUMNS_IN_A_MAP = 13  # as many as a phone's width holds
 
@@ -29,6 +29,11 @@ class Share(NamedTuple):
     found: int | None
     objects: int | None
 
+    @property
+    def has_few_objects(self) -> bool:
+        """Whether it rests on too few objects to say much."""
+        return self.objects is not None and self.objects < _FEW_OBJECTS
+
 
 class Cell(NamedTuple):
     """A group's `share` under one change, and the part of its clean share that is `lost`, from 0 to 1."""
@@ -36,17 +41,11 @@ class Cell(NamedTuple):
     share: Share
     lost: float
 
-    @property
-    def has_few_objects(self) -> bool:
-        """Whether it rests on too few objects to say much."""
-        return self.share.objects is not None and self.share.objects < FEW_OBJECTS
-
 
 class Row(NamedTuple):
     """One step of a cause, with a cell for each column."""
 
     words: str
-    images: int
     cells: list[Cell]
 
 
@@ -80,13 +79,17 @@ def share_of(score: ScoreRecord, group: Group) -> Share:
 
 
 def groups_of(clean: ScoreRecord, causes: Sequence[Cause]) -> list[Group]:
-    """List the classes that have objects, the one that loses most over all causes first, and then the sizes."""
+    """List the classes that have objects, and then the sizes.
+
+    The class that loses most over all causes comes first, but those with few objects come after all the others.
+    """
     measurements = [step.by_objects for cause in causes for step in cause.steps]
 
-    def mean_loss(group: Group) -> float:
-        return fmean([_cell(measurement, group).lost for measurement in measurements] or [0])
+    def place(group: Group) -> tuple[bool, float]:
+        mean_loss = fmean([_cell(measurement, group).lost for measurement in measurements] or [0])
+        return share_of(clean, group).has_few_objects, -mean_loss
 
-    classes = sorted((Group("class", name) for name in clean.by_class), key=mean_loss, reverse=True)
+    classes = sorted((Group("class", name) for name in clean.by_class), key=place)
     sizes = [Group("size", name) for name, value in clean.by_size.items() if value is not None]
     return classes[:MAX_CLASSES] + sizes
 
@@ -104,7 +107,7 @@ def class_maps(clean: Measurement, causes: Sequence[Cause], groups: list[Group])
 
 
 def _row(words: str, measurement: Measurement, columns: list[Group]) -> Row:
-    return Row(words, measurement.images, [_cell(measurement, group) for group in columns])
+    return Row(words, [_cell(measurement, group) for group in columns])
 
 
 def _cell(measurement: Measurement, group: Group) -> Cell:
