@@ -70,6 +70,8 @@ def tiny_transformers(folder, kind="Detr", **processing):
         shape |= {"initializer_range": 0.1, "freeze_backbone_batch_norms": False}
     else:
         shape = layers | {"backbone_config": transformers.ResNetConfig(**stages), "num_queries": 20, "init_std": 0.2}
+        if transformers.__version__.startswith("4."):
+            shape |= {"backbone": None, "use_timm_backbone": False, "use_pretrained_backbone": False}
     config = getattr(transformers, f"{kind}Config")(id2label=dict(enumerate(NAMES)), **shape)
     model = transformers.AutoModelForObjectDetection.from_config(config)
     if kind == "Yolos":

@@ -215,6 +215,52 @@ def test_only_the_network_inside_counts_as_its_weights(network, textures, tmp_pa
     assert described == f"the whole image at {SIDE} px, and slices at 1.5 times their size"
 
 
+@pytest.mark.parametrize(("settings", "is_inside"), [({}, True), ({"gain": 0.3}, True), ({"rows": 8}, False)])
+def test_a_network_that_agrees_on_clean_images_alone_is_another(tmp_path, settings, is_inside):
+    """Another gain only calibrates the scores. Half the rows give the same scores until an image is changed."""
+    inner = analytic.squares(threshold=8)
+
+    def detect(image):
+        (found,) = inner.predict([image])
+        return found.xyxy, found.scores, found.labels
+
+    given_models = [advyolo.Function(detect, analytic.NAMES), analytic.squares(threshold=8, **settings)]
+    system, network = open_models(given_models, CPU, ClassMap())
+    assert system.runs(network, DatasetReader(analytic.dataset(tmp_path, 2)).open(), CPU) == is_inside
+
+
+SAHI_FILE = """
+from sahi import AutoDetectionModel
+from sahi.predict import get_sliced_prediction
+
+import advyolo
+
+model = AutoDetectionModel.from_pretrained("ultralytics", model_path={weights!r}, image_size=128)
+
+
+def detect(image):
+    found = get_sliced_prediction(image, model, slice_height=112, slice_width=112, verbose=0).object_prediction_list
+    boxes = [each.bbox.to_xyxy() for each in found]
+    return boxes, [each.score.value for each in found], [each.category.id for each in found]
+
+
+detector = advyolo.Function(detect, model.category_names)
+"""
+
+
+@pytest.mark.slow
+def test_sahis_sliced_inference_falls_to_the_network_that_it_wraps(world, tmp_path, cli):
+    pytest.importorskip("sahi")
+    file = put(tmp_path / "sliced.py", SAHI_FILE.format(weights=str(world.v8)))
+    models = "--target", f"{file}:detector", "--wraps", world.v8, "--imgsz", 128
+    effort = "--limit", 2, "--eps", 8, "--steps", 3, "--attack", "noise", "--no-conditions"
+    result = cli("audit", "--data", world.data, *models, *effort, "--out", tmp_path / "run", "--json")
+    assert result.status == 0, result.err
+    assert result.json["wrapped"] == {"detector": "the whole image at 128 px, and slices at 1.14 times their size"}
+    lost = {row["attack"]: row["asr"] for row in result.json["attacks"] if row["eps"] == 8}
+    assert lost["noise"] < 0.5 and lost["auto-white-box"] > 0.9, lost
+
+
 @pytest.mark.parametrize(("side", "step", "exact"), [(128, 96, True), (70, 41, False)])
 def test_a_network_out_of_sight_has_its_slices_guessed(network, textures, monkeypatch, side, step, exact):
     monkeypatch.setattr(watching, "_is_batch_of_images", lambda value: False)

@@ -93,7 +93,7 @@ class Model:
 
     def wraps_truly(self, device: torch.device) -> bool:
         """Say whether the network that it `wraps` gives this model's own detections."""
-        return self._wrapped(device).is_reproduced
+        return self._wrapped(device).survey().is_confirmed
 
     def how_it_wraps(self, device: torch.device) -> str:
         """Say in a phrase what the network that it `wraps` sees, such as "the whole image at 640 px"."""

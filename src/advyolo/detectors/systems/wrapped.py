@@ -13,17 +13,17 @@ from advyolo.core.classes import ClassLink
 from advyolo.core.pixels import size_of
 from advyolo.detectors.base import Detector, Source
 from advyolo.detectors.systems.guessing import Slicing, guess_slicings
-from advyolo.detectors.systems.replay import REPRODUCED, Replay
+from advyolo.detectors.systems.replay import Replay
 from advyolo.detectors.systems.slices import Slice
 from advyolo.detectors.systems.source import SlicedSource, Usage
 from advyolo.detectors.systems.watching import Watcher
 
 
 class Survey(NamedTuple):
-    """How a system uses a network, and the share of its detections on the examples that this use reproduces."""
+    """How a system uses a network, and whether that use gives the system's own detections on the examples."""
 
     usage: Usage
-    reproduced: float
+    is_confirmed: bool
 
 
 @dataclass(kw_only=True, eq=False)
@@ -60,13 +60,8 @@ class Wrapped(Detector):
         """Find how the system uses the network, once."""
         with self._surveying:
             if self._survey is None:
-                self._survey = _survey(self.system, self.network, self.examples)
+                self._survey = _survey(self.system, self.network, self.link, self.examples)
             return self._survey
-
-    @property
-    def is_reproduced(self) -> bool:
-        """Whether the network gives the system's own detections, which shows that it is the one inside."""
-        return self.survey().reproduced >= REPRODUCED
 
     def describe(self) -> str:
         """Say in a phrase what the network sees of an image like the first example."""
@@ -75,18 +70,18 @@ class Wrapped(Detector):
         return ", and ".join(sorted(phrases, reverse=True))
 
 
-def _survey(system: Detector, network: Detector, examples: Sequence[Array]) -> Survey:
+def _survey(system: Detector, network: Detector, link: ClassLink, examples: Sequence[Array]) -> Survey:
     """Watch the system's network if that can be seen, and otherwise guess from its detections."""
-    replays = [Replay(system, network, pixels) for pixels in examples]
-    expected = max(1, sum(len(replay.expected) for replay in replays))
+    replays = [Replay(system, network, link, pixels) for pixels in examples]
+    telling = [replay for replay in replays if len(replay.expected)]
     watched = functools.cache(Watcher(system).slices)
     is_visible = all(watched(replay.size) for replay in replays)
     surveys = []
     for swaps_colours in (False, True):
         slices = _watched_slices(watched, network) if is_visible else _guessed_slices(replays, network, swaps_colours)
-        reproduced = sum(replay.reproduced(slices(replay.size), swaps_colours) for replay in replays) / expected
-        survey = Survey(Usage(slices, is_visible or reproduced >= REPRODUCED, swaps_colours), reproduced)
-        if reproduced >= REPRODUCED:
+        is_confirmed = bool(telling) and all(replay.confirms(slices(replay.size), swaps_colours) for replay in telling)
+        survey = Survey(Usage(slices, is_visible or is_confirmed, swaps_colours), is_confirmed)
+        if is_confirmed:
             return survey
         surveys.append(survey)
     return surveys[0]
