@@ -14,7 +14,6 @@ from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 
-import numpy as np
 import torch
 from torch import Tensor
 from torch.nn.functional import avg_pool2d, grid_sample, interpolate
@@ -200,7 +199,7 @@ class Trial:
         return [f"{true_asr:.0%}", f"{self.asr(target, self.attacked(target)):.0%}", "passes the checks"]
 
     def audited(self, target: Detector) -> list[str]:
-        """Audit a target by its own gradients, and return the ASR, and the verdict with the failed checks and the gate."""
+        """Audit a target by its own gradients, and return the ASR, and the verdict with the checks and the gate."""
         keywords = {"attack": "noise", "conditions": False, "eps": self.options.eps, "limit": self.options.limit}
         if isinstance(target, Defended):
             keywords["defence"] = target.defence.own

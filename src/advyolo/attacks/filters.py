@@ -17,7 +17,7 @@ def blurred(images: Tensor, size: int, sigma: float) -> Tensor:
         return blurred_by_convolution(images, size, sigma)
     # On a CPU, OpenCV is many times faster than a depthwise convolution.
     channels_last = images.permute(0, 2, 3, 1).contiguous()
-    result = torch.empty_like(channels_last)
+    result = channels_last.new_empty(channels_last.shape)
     for image, output in zip(channels_last.squeeze(3).numpy(), result.squeeze(3).numpy(), strict=True):
         cv2.GaussianBlur(image, (size, size), sigma, output, borderType=cv2.BORDER_CONSTANT)
     return result.permute(0, 3, 1, 2)
