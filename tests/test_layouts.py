@@ -432,6 +432,6 @@ def test_a_latin_1_file_name_goes_through_every_command(tmp_path, cli, suffix):
     advyolo.attack(data, squares(), tmp_path / "copy", eps=1, steps=1)
     assert (tmp_path / "copy" / "images" / f"café.{suffix}").exists()
     assert advyolo.evaluate(tmp_path / "copy", squares())["squares"]["map"] > 0.9
-    advyolo.audit(data, squares(), tmp_path / "audit", source=squares("other"), eps=[1], steps=1)
+    advyolo.audit(data, squares(), tmp_path / "audit", attacks=False, condition="blur:1")
     for path in tmp_path.rglob("*.json"):
         json.dumps(json.loads(path.read_bytes()), ensure_ascii=False).encode()

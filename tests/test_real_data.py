@@ -12,8 +12,8 @@ from advyolo.datasets.reading import DatasetReader
 
 
 def test_nwpu_counts_and_split(real):
-    found = advyolo.data(real / "nwpu")
-    assert (found["images"], list(found["classes"].values())) == (
+    everything = DatasetReader(real / "nwpu").open("all")
+    assert (len(everything), list(everything.counts.values())) == (
         650,
         [757, 302, 655, 390, 524, 159, 163, 224, 124, 598],
     )
@@ -42,8 +42,8 @@ def test_counts(real, folder, split, expected):
 
 
 def test_coco_relabelling_of_nwpu(real):
-    found = advyolo.data(real / "nwpu-coco", images=real / "nwpu" / "positive image set")
-    assert (found["format"], found["images"], found["boxes"]) == ("coco", 650, 3921)
+    dataset = DatasetReader(real / "nwpu-coco", images=real / "nwpu" / "positive image set").open()
+    assert (dataset.format, len(dataset), sum(dataset.counts.values())) == ("coco", 650, 3921)
 
 
 def test_dior_upright_and_oriented_boxes_agree(real, tmp_path):
