@@ -13,7 +13,7 @@ from advyolo.core.boxes import Boxes
 from advyolo.core.errors import InputError
 from advyolo.detectors.base import as_batch
 from advyolo.detectors.yolo import loading
-from advyolo.networks import building, upstream
+from advyolo.networks import building, checkpoints, upstream
 
 IMAGE = texture()
 
@@ -203,6 +203,20 @@ def test_a_single_class_checkpoint_finds_objects_as_ultralytics_validates_it(tmp
     assert (loaded.single_class, loaded.names, len(found)) == (True, ("item",), len(rows))
     assert_among(Boxes.of(rows[:, :4], 0 * rows[:, 5], rows[:, 4]).clipped((SIDE, SIDE)), found)
     assert_can_be_attacked(tmp_path / "m.pt", "mi-fgsm")
+
+
+@pytest.mark.slow
+def test_a_single_class_checkpoint_is_scored_on_merged_classes(world, tmp_path):
+    """Its outputs no longer match the names that it keeps."""
+    network = checkpoints.load(world.v8).network
+    for level in network.model[-1].cv3:
+        for values in level[-1].weight, level[-1].bias:
+            values.data = values.data.roll(1, 0)
+    torch.save({"model": network, "train_args": {"imgsz": 192, "single_cls": True}}, tmp_path / "m.pt")
+    merged = advyolo.evaluate(world.data, tmp_path / "m.pt", limit=8)
+    by_hand = advyolo.evaluate(world.data, world.v8, limit=8, class_map=dict.fromkeys(NAMES, "object"))
+    assert merged["m"].map == pytest.approx(by_hand[world.v8.stem].map, abs=0.03)
+    assert merged["m"].map > 0.3
 
 
 @pytest.mark.parametrize(

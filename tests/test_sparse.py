@@ -64,3 +64,12 @@ def test_boxes_near_objects_are_the_dense_ones_and_the_rest_are_empty(world, sce
     torch.testing.assert_close(near[kept], dense[kept], rtol=0, atol=1e-3)
     assert kept.float().mean() < 0.5
     assert set(kept[logits.amax(2) > 0].tolist()) == {True}
+
+
+def test_a_prediction_runs_the_box_tower_only_where_it_needs_a_box(world, scenes):
+    output = detector(world.v8).source(torch.float32)(as_batch([image[:128] for image in scenes.images[:2]], "cpu"))
+    (found, _), (dense, logits) = output.decoded_above(0.001), output.decoded
+    wanted = logits.sigmoid().amax(2) > 0.001
+    torch.testing.assert_close(found[wanted], dense[wanted], rtol=0, atol=1e-3)
+    assert 0 < wanted.float().mean() < 0.5
+    assert (found != dense).any(2)[~wanted].all()

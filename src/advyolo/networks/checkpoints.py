@@ -17,7 +17,7 @@ import torch
 from advyolo.core.errors import InputError, first_line, require
 from advyolo.core.files import PathLike, existing, file_digest, write
 from advyolo.networks import backbones, other_formats, pickles, upstream
-from advyolo.networks.building import STOCK, Network, build, class_names, input_channels, listed_names, task_of
+from advyolo.networks.building import STOCK, Network, build, class_names, input_channels, task_of
 from advyolo.networks.stray_layers import stray_layers
 
 FORMAT = 1
@@ -105,7 +105,7 @@ def exported_file(loaded: torch.nn.Module) -> Path | None:
 
 def classes_in(origin: Stored) -> tuple[str, ...]:
     """Return the class names of a checkpoint. A backbone has none."""
-    return () if backbones.is_backbone(origin) else listed_names(load(origin).network.names)
+    return () if backbones.is_backbone(origin) else class_names(load(origin).network)
 
 
 def weights_digest(origin: Stored) -> str:

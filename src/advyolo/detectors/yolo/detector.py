@@ -12,7 +12,7 @@ from advyolo.detectors.base import Detector, Source, as_batch
 from advyolo.detectors.device_faults import is_device_fault
 from advyolo.detectors.float32 import real_float32
 from advyolo.detectors.placement import Placement
-from advyolo.detectors.suppression import select_each
+from advyolo.detectors.suppression import MIN_SCORE, select_each
 from advyolo.detectors.yolo.source import YoloSource
 
 _TRIAL_SIDE = 128  # pixels
@@ -52,7 +52,7 @@ class YoloDetector(Detector):
         """Detect objects in images whose inputs have one size."""
         placements = [self._placement(pixels) for pixels in images]
         inputs = [placement.of_pixels(pixels) for placement, pixels in zip(placements, images, strict=True)]
-        boxes, logits = self.runner(as_batch(inputs, self.runner.device)).decoded
+        boxes, logits = self.runner(as_batch(inputs, self.runner.device)).decoded_above(MIN_SCORE)
         selected = select_each(boxes, logits.sigmoid(), max_detections, self.runner.needs_nms)
         return [placement.detections(found) for placement, found in zip(placements, selected, strict=True)]
 

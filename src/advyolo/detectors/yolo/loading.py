@@ -83,7 +83,11 @@ def _check_supported(network: Network, where: object) -> None:
     """Refuse open-vocabulary models, those for other than RGB or grey images, and those with broken weights."""
     head = network.model[-1]
     takes_prompts = hasattr(network, "txt_feats") or hasattr(head, "savpe")
-    require(not takes_prompts, f"{where}: has a {type(head).__name__} head, which is not supported")
+    require(
+        not takes_prompts,
+        f"{where}: has a {type(head).__name__} head, which is not supported; set its classes, and "
+        f"{other_formats.AS_A_FUNCTION}",
+    )
     channels = input_channels(network)
     require(channels in (1, 3), f"{where}: takes {channels} channels; only RGB and grey models are supported")
     is_finite = all(weight.isfinite().all() for weight in network.parameters())

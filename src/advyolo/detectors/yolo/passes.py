@@ -11,7 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from advyolo.core.boxes import Boxes
+from advyolo.core.boxes import Array, Boxes
 from advyolo.core.classes import ClassLink
 from advyolo.core.pixels import canvas, margins
 from advyolo.core.runtime import unlocked_property
@@ -54,6 +54,10 @@ class YoloPass(Output):
         """Boxes as `select` takes them, in the padded input, and logits for the detector's classes."""
         boxes, logits = self._boxes_and_logits()
         return boxes, self._pooled(logits)
+
+    def decoded_above(self, score: float) -> tuple[Tensor, Tensor]:
+        """Return `decoded`, where a box that no class gives more than this score may be wrong."""
+        return self.decoded
 
     @unlocked_property
     def candidates(self) -> Candidates:
@@ -102,17 +106,31 @@ class YoloPass(Output):
 class TowersPass(YoloPass):
     """For the heads of YOLOv8 and its successors, which have a tower of convolutions for boxes and one for classes."""
 
+    def decoded_above(self, score: float) -> tuple[Tensor, Tensor]:
+        """Return `decoded`, but run the box tower only at the cells where a class has more than this score."""
+        if not self._source.is_sparse:
+            return self.decoded
+        is_wanted = (self._logits.sigmoid() > score).any(2).numpy()
+        shapes = [x.shape[2:] for x in self._head_inputs]
+        level_ends = np.cumsum([shape.numel() for shape in shapes])
+        by_level = np.split(is_wanted, level_ends[:-1], axis=1)
+        masks = [cells.reshape(-1, *shape) for cells, shape in zip(by_level, shapes, strict=True)]
+        return self._boxes(self._raw_at(masks)), self._pooled(self._logits)
+
     def candidates_near(self, objects: Sequence[Boxes]) -> Candidates:
         """Return the candidates, with empty boxes at the cells that are far from every object."""
         if not self._source.is_sparse:
             return self.candidates
-        raw, is_near = self._raw_near(self._padded(objects))
-        return Candidates(self._unpadded(self._boxes(raw)) * is_near, self._pooled(self._logits))
+        masks = self._cells_near(self._padded(objects))
+        is_near = np.hstack([mask.reshape(len(mask), -1, 1) for mask in masks])
+        boxes = self._unpadded(self._boxes(self._raw_at(masks)))
+        return Candidates(boxes * on_device(is_near, boxes), self._pooled(self._logits))
 
     def training_loss(self, objects: Sequence[Boxes], link: ClassLink | None = None) -> Tensor:
         """Return the network's own training loss, summed over the images."""
         objects = self._padded(objects)
-        raw = self._raw_near(objects)[0] if self._source.is_sparse else self._raw  # the loss reads no other boxes
+        # The loss reads no boxes but those near an object.
+        raw = self._raw_at(self._cells_near(objects)) if self._source.is_sparse else self._raw
         branch: dict[str, Any] = {name: values.mT for name, values in raw.items()}
         branch |= {"scores": self._pooled(self._logits).mT, "feats": self._head_inputs}
         branches = {"one2many": branch, "one2one": branch} if self._source.head.end2end else branch
@@ -141,16 +159,15 @@ class TowersPass(YoloPass):
         levels = zip(self._source.tower(tower), self._head_inputs, strict=True)
         return torch.cat([layers(x).flatten(2).mT for layers, x in levels], 1).float()
 
-    def _raw_near(self, objects: Sequence[Boxes]) -> tuple[dict[str, Tensor], Tensor]:
-        """Run the box tower only near these objects of the padded input. Also mark those cells, as [B, A, 1]."""
-        boxes = []
-        masks = []
-        for layers, x in zip(self._source.tower("cv2"), self._head_inputs, strict=True):
-            rows, columns = x.shape[2:]
-            is_near = cells_near(objects, rows, columns, stride=self._input.shape[2] / rows)
-            boxes.append(at_cells(layers, x, is_near))
-            masks.append(is_near.reshape(len(x), -1, 1))
-        return {"boxes": torch.cat(boxes, 1).float()}, on_device(np.hstack(masks), self._input)
+    def _cells_near(self, objects: Sequence[Boxes]) -> list[Array]:
+        """Mark, on each level, the cells [B, rows, columns] near these objects of the padded input."""
+        shapes = [x.shape[2:] for x in self._head_inputs]
+        return [cells_near(objects, rows, columns, self._input.shape[2] / rows) for rows, columns in shapes]
+
+    def _raw_at(self, masks: list[Array]) -> dict[str, Tensor]:
+        """Run the box tower only at each level's marked cells. The others get zeros."""
+        levels = zip(self._source.tower("cv2"), self._head_inputs, masks, strict=True)
+        return {"boxes": torch.cat([at_cells(layers, x, mask) for layers, x, mask in levels], 1).float()}
 
     def _boxes(self, raw: dict[str, Tensor]) -> Tensor:
         """Decode the towers' output, which gives the distances from a cell's centre to its box's four sides."""
