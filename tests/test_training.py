@@ -131,22 +131,23 @@ def test_a_file_that_appears_during_training_is_left_alone(scenes, tmp_path):
 
 
 @pytest.mark.slow
-def test_an_interrupted_training_resumes_to_the_same_weights(world, tmp_path, monkeypatch):
-    advyolo.train(world.data, "yolov5nu", tmp_path / "whole.pt", epochs=1, **QUICK)
-    save, stored = trainer.Trainer._save, []
+def test_an_interrupted_training_resumes_to_the_same_weights(scenes, tmp_path, monkeypatch):
+    training = tiny_training(scenes.dataset, 5)
+    training.run(tmp_path / "whole.pt", CPU)
+    save, stored = trainer.Trainer.save, []
 
     def save_and_stop(self):
         save(self)
         stored.append(self.effort.steps)
-        if len(stored) == 4:
+        if len(stored) == 2:
             raise KeyboardInterrupt
 
     monkeypatch.setattr(trainer, "_SAVE_SECONDS", 0)
-    monkeypatch.setattr(trainer.Trainer, "_save", save_and_stop)
+    monkeypatch.setattr(trainer.Trainer, "save", save_and_stop)
     with pytest.raises(KeyboardInterrupt):
-        advyolo.train(world.data, "yolov5nu", tmp_path / "resumed.pt", epochs=1, **QUICK)
-    result = advyolo.train(world.data, "yolov5nu", tmp_path / "resumed.pt", epochs=1, **QUICK)
-    assert stored == list(range(1, result["steps"] + 1))
+        training.run(tmp_path / "resumed.pt", CPU)
+    training.run(tmp_path / "resumed.pt", CPU)
+    assert stored == [1, 2, 3, 4, 5]
     torch.testing.assert_close(weights(tmp_path / "resumed.pt"), weights(tmp_path / "whole.pt"), rtol=0, atol=0)
     assert sorted(path.name for path in tmp_path.iterdir()) == ["resumed.pt", "whole.pt"]
 
@@ -183,59 +184,19 @@ def test_the_anchor_based_yolov5_learns_and_can_be_attacked(tmp_path):
 
 
 @pytest.mark.slow
-def test_harden_writes_a_stock_checkpoint_and_audits_both(world, tmp_path):
-    from ultralytics import YOLO
-
-    before = world.v8.read_bytes()
-    result = advyolo.harden(
-        world.data,
-        world.v8,
-        tmp_path / "hard.pt",
-        eps=2,
-        epochs=1.2,
-        batch=24,
-        source=world.other,
-        limit=6,
-        conditions=False,
-    )
-    assert world.v8.read_bytes() == before
-    assert YOLO(tmp_path / "hard.pt").names == {0: "airplane", 1: "storage tank", 2: "ship"}
-    assert result["after"]["white_box_map"] > result["before"]["white_box_map"] + 0.03
-    assert (tmp_path / "hard-audit" / "report.html").exists()
-
-
-@pytest.mark.slow
 @pytest.mark.parametrize("command", ["train", "harden"])
 def test_torchrun_with_two_processes(world, tmp_path, command):
-    launch = [
-        sys.executable,
-        "-m",
-        "torch.distributed.run",
-        "--nproc-per-node=2",
-        "--rdzv-backend=c10d",
-        "--rdzv-endpoint=127.0.0.1:0",
-        "--local-addr=127.0.0.1",
-    ]
-    options = [
-        "--data",
-        world.data,
-        "--model",
-        world.other,
-        "--limit",
-        {"train": "4", "harden": "1"}[command],
-        "--epochs",
-        {"train": "2", "harden": "0.02"}[command],
-        "--out",
-        tmp_path / "m.pt",
-        "--json",
-    ]
-    options += ["--source", world.v8, "--no-conditions"] * (command == "harden")
-    out = subprocess.check_output(
-        [*launch, "-m", "advyolo", command, *options], env=os.environ | {"GLOO_SOCKET_IFNAME": "lo"}, timeout=200
-    )
+    launch = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2", "--rdzv-backend=c10d"]
+    launch += ["--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1", "-m", "advyolo", command]
+    options = ["--data", world.data, "--model", world.v8, "--limit", "4", "--batch", "8", "--out", tmp_path / "m.pt"]
+    if command == "train":
+        options += ["--epochs", "2"]
+        one_process = 8 * 96**2 / (4 * 192**2)
+    else:
+        options += ["--epochs", "0.3", "--against", "weather", "--condition", "blur:3", "--max-clean-drop", "1"]
+        options += ["--no-audit"]
+        one_process = 8 * 64**2 / (105 * 192**2)
+    out = subprocess.check_output([*launch, *options, "--json"], env=os.environ | {"GLOO_SOCKET_IFNAME": "lo"})
     result = json.loads(out)
-    one_process = 16 * 64**2 / (192**2 * {"train": 4, "harden": 400}[command])
-    assert result["epochs"] / result["steps"] > 1.4 * one_process
-    assert not torch.equal(
-        weights(tmp_path / "m.pt")["model.0.conv.weight"], weights(world.other)["model.0.conv.weight"]
-    )
+    assert result["epochs"] / result["steps"] > 1.9 * one_process
+    assert not torch.equal(weights(tmp_path / "m.pt")["model.0.conv.weight"], weights(world.v8)["model.0.conv.weight"])

@@ -14,9 +14,10 @@ from advyolo.engine.store.journal import check_ours
 from advyolo.results.audit_result import AuditResult
 from advyolo.settings.demo import DemoSettings
 from advyolo.training.job import Training
-from advyolo.training.trainer import Budget, Recipe
+from advyolo.training.recipe import Budget, Recipe
 
-_LANES = (("advyolo-cf-n",), ("yolov8n", "yolov5nu"))  # the source takes as long to train as both targets
+# The source trains on one core and the two targets on another, which takes about as long.
+_LANES = (("advyolo-cf-n",), ("yolov8n", "yolov5nu"))
 _EPOCHS = 1.3
 _BATCH = 24
 _IMAGES = 32
@@ -24,10 +25,10 @@ _IMAGES = 32
 
 @command(DemoSettings)
 def demo(settings: DemoSettings) -> AuditResult:
-    """A true audit, offline: generate overhead scenes, train a source and two targets on them, and attack."""
+    """Run a true audit offline: generate overhead scenes, train a source and two targets on them, and attack."""
     check_ours(Path(settings.out))
     data, source, targets = demo_files(settings.device, settings.seed)
-    return audit(
+    result = audit(
         data,
         targets,
         settings.out,
@@ -39,18 +40,26 @@ def demo(settings: DemoSettings) -> AuditResult:
         seed=settings.seed,
         device=settings.device,
     )
+    assert isinstance(result, AuditResult)
+    return result
 
 
 @checked
 def demo_files(device: str | None = None, seed: int = 0) -> tuple[Path, Path, list[Path]]:
-    """The scenes, the source and the targets, from the cache where they are there."""
+    """Give the paths of the scenes, the source and the targets, and first make those that the cache lacks."""
     data = generated.generated(cache_folder() / "data")
-    where = pick_device(device)
+    chosen_device = pick_device(device)
     train_set = DatasetReader(data).open("train")
     recipe = Recipe(Budget(_EPOCHS), generated.SIDE, seed, _BATCH)
     lanes = [[Training(name, train_set, recipe) for name in names] for names in _LANES]
-    if not all(training.cached_path.exists() for lane in lanes for training in lane):
+    paths = [training.cached_path for lane in lanes for training in lane]
+    if not all(path.exists() for path in paths):
         log.info("training three small detectors on %d generated scenes; about two minutes", len(train_set))
-    list(in_lanes(lambda lane: [training.run(training.cached_path, where) for training in lane], lanes, len(lanes)))
-    source, *targets = (training.cached_path for lane in lanes for training in lane)
+
+    def train_in_turn(trainings: list[Training]) -> None:
+        for training in trainings:
+            training.run(training.cached_path, chosen_device)
+
+    list(in_lanes(train_in_turn, lanes, len(lanes)))
+    source, *targets = paths
     return data, source, targets

@@ -26,9 +26,13 @@ class HardenSettings(groups.ReadingSettings):
         "attacks"
     )
     eps: Annotated[float, Option("the budget, in grey levels of 255", "E", parse=groups.grey_levels)] = 4
-    minutes: Annotated[float | None, Option("train this long (default: 20)", "M")] = None
+    minutes: Annotated[
+        float | None, Option("end hardening within this time, audit aside (default: 20, or 8 for weather)", "M")
+    ] = None
     epochs: groups.Epochs = None
-    max_clean_drop: Annotated[float | None, Option("the share of the clean mAP that hardening may cost", "X")] = None
+    max_clean_drop: Annotated[
+        float | None, Option("the share of the clean mAP that it may cost (default: 0.1, or 0.02 for weather)", "X")
+    ] = None
     audit: Annotated[bool, Option("audit it before and after; --no-audit stops after training")] = True
     source: groups.Sources = Many()
     base: groups.Bases = Many()
@@ -43,3 +47,35 @@ class HardenSettings(groups.ReadingSettings):
     def check(self) -> None:
         """Refuse values that are out of range."""
         require(self.max_clean_drop is None or 0 <= self.max_clean_drop <= 1, "--max-clean-drop is a fraction, 0 to 1")
+        require(0 < self.eps <= 255 and float(self.eps).is_integer(), "--eps must be above 0, whole and at most 255")
+        require(self.conditions or not self.condition, "--condition and --no-conditions contradict each other")
+        require(
+            self.conditions or not self.against_weather,
+            f"--against {self.against} and --no-conditions contradict each other; --no-audit leaves out the audit",
+        )
+        require(
+            self.against_attacks or not (self.source or self.base),
+            "--source and --base are for attacks, which --against weather leaves out",
+        )
+
+    @property
+    def against_attacks(self) -> bool:
+        """Whether it trains against attacks, with or without weather."""
+        return self.against != "weather"
+
+    @property
+    def against_weather(self) -> bool:
+        """Whether it trains against weather, with or without attacks."""
+        return self.against != "attacks"
+
+    @property
+    def default_minutes(self) -> float:
+        """How long it takes if neither `minutes` nor `epochs` is given."""
+        return 20 if self.against_attacks else 8
+
+    @property
+    def allowed_clean_drop(self) -> float:
+        """The share of the clean mAP that it may cost."""
+        if self.max_clean_drop is not None:
+            return self.max_clean_drop
+        return 0.1 if self.against_attacks else 0.02

@@ -36,9 +36,13 @@ class _StoredImage(NamedTuple):
 
 
 class Crops:
-    """Draws crops from images, which it decodes once into a temporary file, so that they need not fit in memory."""
+    """Draws crops from images, which it decodes once into a temporary file, so that they need not fit in memory.
 
-    def __init__(self, images: Iterable[tuple[Array, Boxes]]) -> None:
+    Crops that stay `upright` may be mirrored left to right, but are never turned or upside down.
+    """
+
+    def __init__(self, images: Iterable[tuple[Array, Boxes]], upright: bool = False) -> None:
+        self._upright = upright
         self._file = tempfile.TemporaryFile()  # noqa: SIM115 (lives as long as this object)
         self._file_lock = threading.Lock()  # NumPy seeks in the file to map it
         self._images: list[_StoredImage] = []
@@ -60,8 +64,8 @@ class Crops:
         """Cut a random square, scaled, flipped or transposed, and with its colours jittered."""
         scale = np.exp(rng.uniform(-_LOG_SCALE, _LOG_SCALE))
         image, centre = self._place(rng, side / scale)
-        flips = np.diag(rng.choice([-scale, scale], 2))
-        linear = flips[rng.permutation(2)]
+        across, down = rng.choice([-scale, scale], 2)
+        linear = np.diag([across, scale]) if self._upright else np.diag([across, down])[rng.permutation(2)]
         matrix = np.column_stack([linear, side / 2 - linear @ centre])
         boxes = image.boxes.transformed(matrix)
         matrix[:, 2] += linear.sum(1) / 2 - 0.5  # OpenCV counts from pixel centres, boxes from corners

@@ -103,7 +103,7 @@ class Training:
         if out.exists():
             return self._record_in(out)
         checkpoint, link = self.start()
-        state_file = out.with_name(f".{out.name}.{self.key[:16]}.resume")
+        state_file = self._state_file(out)
         with torchrun.process_group(device) as own_device, _locked(out):
             if out.exists():  # another run has trained it while we waited
                 return self._record_in(out)
@@ -112,7 +112,7 @@ class Training:
                 log.warning("%d of %d steps were not finite, and were skipped", record["skipped"], record["steps"])
             if self.recipe.reproducible:
                 del record["seconds"]
-            images = sorted({*checkpoint.training.get("images", ()), *self.dataset.image_digests})
+            images = sorted({*checkpoint.training.get("images", ()), *record.pop("images", ())})
             inherited = {"base": checkpoint.training["base"]} if "base" in checkpoint.training else {}
             checkpoint.training = {**inherited, **record, "key": self.key, "images": images}
             checkpoint.imgsz = self.recipe.imgsz
@@ -123,23 +123,24 @@ class Training:
 
     def _train(self, checkpoint: Checkpoint, link: ClassLink, device: torch.device, state_file: Path) -> dict[str, Any]:
         """Train the checkpoint's network in place, and return what there is to record of that."""
-        with self._trainer(checkpoint, link, self.dataset.samples, device, state_file) as trainer:
-            trainer.run()
-        return asdict(trainer.effort)
-
-    @contextmanager
-    def _trainer(
-        self, checkpoint: Checkpoint, link: ClassLink, samples: Sequence[Sample], device: torch.device, state_file: Path
-    ) -> Iterator[Trainer]:
-        """Decode these images, and yield a trainer on crops of them."""
-        images = track(map(self._decoded, samples), "decoding images", len(samples))
         with (
-            closing(Crops(images)) as crops,
+            self._crops(self.dataset.samples) as crops,
             Trainer.open(
                 checkpoint.network, crops, link, self.recipe, device, state_file, self.make_learner
             ) as trainer,
         ):
-            yield trainer
+            trainer.run()
+        return asdict(trainer.effort) | {"images": self.dataset.image_digests}
+
+    def _crops(self, samples: Sequence[Sample]) -> closing[Crops]:
+        """Decode these images, to draw crops from."""
+        # A detector that keeps its head may never have seen an image upside down, and learning that costs accuracy.
+        upright = not isinstance(self.model, str) and not self.new_head
+        return closing(Crops(track(map(self._decoded, samples), "decoding images", len(samples)), upright))
+
+    def _state_file(self, out: Path) -> Path:
+        """Name the file from which this training resumes."""
+        return out.with_name(f".{out.name}.{self.key[:16]}.resume")
 
     def _size(self, sample: Sample) -> Size:
         """Give the size at which the detector will see an image."""

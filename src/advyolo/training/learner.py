@@ -12,7 +12,8 @@ from advyolo.core.boxes import Array, Boxes
 from advyolo.core.classes import ClassLink
 from advyolo.core.runtime import fast_dtype
 from advyolo.detectors.base import as_batch
-from advyolo.networks.building import Network
+from advyolo.detectors.yolo.head_output import as_grey
+from advyolo.networks.building import Network, input_channels
 from advyolo.networks.loss import TrainingLoss
 from advyolo.training.crops import Crop
 
@@ -37,8 +38,7 @@ class Learner:
 
     def forward(self, images: Tensor) -> Any:
         """Run the network, and give its head's raw output."""
-        with mixed_precision(self.device):
-            return self.network(images)
+        return raw_output(self.network, images)
 
     def label_loss(self, raw: Any, objects: Sequence[Boxes], images: Tensor) -> Tensor:
         """Compute the detector's own loss against each image's objects, whose labels are the dataset's."""
@@ -52,7 +52,22 @@ class MakeLearner(Protocol):
         """Make the learner."""
 
 
-def mixed_precision(device: torch.device) -> AbstractContextManager[object]:
+def freeze_norms(network: Network) -> None:
+    """Make BatchNorm use the statistics that it has, and keep them, while the rest stays in training mode."""
+    for layer in network.modules():
+        if isinstance(layer, torch.nn.BatchNorm2d):
+            layer.eval()
+
+
+def raw_output(network: Network, images: Tensor) -> Any:
+    """Run a network that is in training mode on RGB images, which a network for grey ones gets as grey."""
+    if input_channels(network) == 1:
+        images = as_grey(images)
+    with _mixed_precision(images.device):
+        return network(images)
+
+
+def _mixed_precision(device: torch.device) -> AbstractContextManager[object]:
     """Compute in bfloat16 where that is faster."""
     dtype = fast_dtype(device)
     if dtype == torch.float32:

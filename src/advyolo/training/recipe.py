@@ -1,7 +1,7 @@
 """How to train and for how long, as plain data."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass
 from typing import NamedTuple
 
 from advyolo.core.errors import require
@@ -20,6 +20,9 @@ class Effort:
     seconds: float = 0.0
     skipped: int = 0
 
+    def __add__(self, other: "Effort") -> "Effort":
+        return Effort(*(mine + theirs for mine, theirs in zip(astuple(self), astuple(other), strict=True)))
+
 
 @dataclass(frozen=True)
 class Budget:
@@ -36,6 +39,10 @@ class Budget:
     def given(cls, epochs: float | None, minutes: float | None, default_minutes: float) -> "Budget":
         """Make the budget that a user asked for, or the default one if they gave neither limit."""
         return cls(minutes=default_minutes) if epochs is None and minutes is None else cls(epochs, minutes)
+
+    def part(self, share: float) -> "Budget":
+        """Give this share of the budget."""
+        return Budget(self.epochs and share * self.epochs, self.minutes and share * self.minutes)
 
     def spent(self, effort: Effort) -> float:
         """Give the share of the budget that this effort has used."""

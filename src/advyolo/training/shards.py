@@ -19,7 +19,7 @@ from advyolo.core.runtime import fast_dtype, lane_pool
 from advyolo.detectors.cpu_layers import tune_for_cpu
 from advyolo.networks.building import Network
 from advyolo.training.crops import Crop
-from advyolo.training.learner import MakeLearner
+from advyolo.training.learner import MakeLearner, freeze_norms
 from advyolo.training.recipe import Recipe
 from advyolo.training.weight_lanes import WeightLanes
 
@@ -36,7 +36,7 @@ class Shards:
         self._lanes = lanes
         count = 1 if lanes is None else recipe.shards
         self._copies = [_working_copy(network, recipe.frozen_norms, first=index == 0) for index in range(count)]
-        self._learners = [make_learner(each, link) for each in self._copies]
+        self.learners = [make_learner(each, link) for each in self._copies]
         self._weights = [list(each.parameters()) for each in self._copies]
         self._weight_lanes: list[WeightLanes] = []
 
@@ -62,10 +62,10 @@ class Shards:
 
     def backward(self, crops: Sequence[Crop], seed: Sequence[int], spent: float) -> None:
         """Leave the gradients of the whole batch on the network's weights."""
-        count = max(1, min(len(self._learners), len(crops) // _FEWEST_CROPS))
+        count = max(1, min(len(self.learners), len(crops) // _FEWEST_CROPS))
 
         def learn(index: int) -> None:
-            self._learners[index].backward(crops[index::count], np.random.default_rng([*seed, 0, index]), spent)
+            self.learners[index].backward(crops[index::count], np.random.default_rng([*seed, 0, index]), spent)
 
         self.in_lanes(learn, range(count))
         for weight_lanes in self._weight_lanes:
@@ -90,9 +90,7 @@ def _working_copy(network: Network, frozen_norms: bool, first: bool) -> Network:
         shared |= {id(buffer): buffer for buffer in network.buffers()}
     working = copy.deepcopy(network, memo=shared).train()
     if frozen_norms:
-        for layer in working.modules():
-            if isinstance(layer, nn.BatchNorm2d):
-                layer.eval()
+        freeze_norms(working)
     device = next(network.parameters()).device
     if device.type == "cpu":
         tune_for_cpu(working, fast_dtype(device))

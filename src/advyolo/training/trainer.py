@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from torch import Tensor
 
 from advyolo.core.classes import ClassLink
 from advyolo.core.errors import InputError
@@ -77,10 +78,15 @@ class Trainer:
         device: torch.device,
         state_file: Path,
         make_learner: MakeLearner = Learner,
+        trained_layers: int | None = None,
     ) -> Iterator["Trainer"]:
-        """Put the network on the device, and get ready to train it, from `state_file` if that exists."""
+        """Put the network on the device, and get ready to train it, from `state_file` if that exists.
+
+        With `trained_layers`, only so many of its first layers learn.
+        """
         network.to(device, memory_format=torch.channels_last).eval()  # the shards' copies are in training mode
-        for name, weight in network.named_parameters():
+        network.requires_grad_(False)
+        for name, weight in network.model[:trained_layers].named_parameters():
             weight.requires_grad_(".dfl." not in name)  # those weights are only the values of the bins
         with (
             bar("training", 1.0) as report,
@@ -94,14 +100,25 @@ class Trainer:
         """The share of the budget that has been used."""
         return torchrun.agreed(self._recipe.budget.spent(self.effort))
 
+    @property
+    def learners(self) -> list[Learner]:
+        """The learner of each shard."""
+        return self._shards.learners
+
+    def roll_back(self, weights: dict[str, Tensor]) -> None:
+        """Go on from an earlier state of the network, without the momentum that led away from it."""
+        self.network.load_state_dict(weights)
+        for optimiser in self._optimisers:
+            optimiser.state.clear()
+
     def run(self, until: float = 1.0) -> None:
         """Train until this share of the budget is spent."""
         while (spent := self.spent) < until:
             stop_if_abandoned()
             self._step(spent)
             self.effort.seconds = time.monotonic() - self._started
-            if torchrun.rank() == 0 and self.effort.seconds - self._saved_at > _SAVE_SECONDS:
-                self._save()
+            if self.effort.seconds - self._saved_at > _SAVE_SECONDS:
+                self.save()
             self._report(spent)
 
     def _step(self, spent: float) -> None:
@@ -147,8 +164,10 @@ class Trainer:
                 "stopped and nothing was written; check the model's weights and the labels"
             )
 
-    def _save(self) -> None:
+    def save(self) -> None:
         """Write all that is needed to resume."""
+        if torchrun.rank() != 0:
+            return
         state = {
             "network": self.network.state_dict(),
             "optimisers": [optimiser.state_dict() for optimiser in self._optimisers],
