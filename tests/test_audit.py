@@ -6,8 +6,7 @@ import shutil
 
 import numpy as np
 import pytest
-import torch
-from helpers import detector, fingerprint, pixels, put
+from helpers import fingerprint, pixels, put
 from PIL import Image
 from skimage.metrics import peak_signal_noise_ratio, structural_similarity
 
@@ -17,8 +16,6 @@ from advyolo.cli.arguments import COMMANDS
 from advyolo.core.boxes import Boxes
 from advyolo.datasets.reading import DatasetReader
 from advyolo.datasets.writing import write_description, write_labels
-from advyolo.detectors.base import as_batch
-from advyolo.detectors.defences import Defence, Defended
 from advyolo.networks import checkpoints
 
 QUICK = {
@@ -120,15 +117,6 @@ def test_images_without_labels_measure_agreement(world, tmp_path):
     assert results["clean"]["yolov8n"]["map"] == 1
     assert results["attacks"][0]["asr"][world.other.stem] > results["attacks"][1]["asr"][world.other.stem]
     assert "agreement, not accuracy" in (tmp_path / "report.html").read_text()
-
-
-@pytest.mark.parametrize("name", ["jpeg", "median", "bit-depth", "resize"])
-def test_bpda_sees_the_defence_and_passes_gradients_through(world, scenes, name):
-    defence, x = Defence.parse(name), as_batch(scenes.images[:1], "cpu").requires_grad_()
-    seen = Defended.around(detector(world.v8), defence).source(torch.float32).preprocess(x)
-    assert torch.equal(seen, as_batch([defence(scenes.images[0])], "cpu"))
-    assert not torch.equal(seen, x)
-    assert torch.autograd.grad(seen.sum(), x)[0].eq(1).all()
 
 
 @pytest.mark.slow

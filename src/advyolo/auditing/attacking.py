@@ -38,7 +38,8 @@ def conclude(audit: TargetAudit) -> None:
             _grow(audit, attacker, eps, stopping.VERDICT)
         if any(_may_be_kind(audit, eps) for eps in _decisive_budgets(audit)):
             inspection.test_attack(audit, attacker)
-    _search_halving_eps(audit, attacker)
+    if not any(audit.attack_tests.values()):  # with a faulty attack, the search would mean nothing
+        _search_halving_eps(audit, attacker)
     combine_all(audit)
 
 

@@ -39,7 +39,7 @@ class Goal:
 
     def expected_images(self, sizes: Sequence[int], figure: Figure | None = None, images: int = 0) -> int:
         """Predict where a measurement will stop, from a `figure` on so many `images` if there is one already."""
-        needed = float(self.most if figure is None else self.least)
+        needed = float(self.least if self.thresholds else self.most)  # most figures lie far from any threshold
         if figure is not None and figure.value is not None:
             distances = [abs(figure.value - threshold) for threshold in self.thresholds]
             wanted = max(self.half_width, min(distances, default=0), 1e-3)
