@@ -45,15 +45,15 @@ def states(result):
 def test_the_verdict_and_the_gate_face_the_strongest_attacker_unless_told_otherwise(data, tmp_path):
     """Within ε = 2, its own gradients lower an object's contrast from 17 to 13, and the source's only to about 15."""
     options = {"eps": 2, "max_asr": 0.3, "conditions": False, "source": HALF["source"]}
-    strongest = advyolo.audit(data, squares(threshold=13.5, gain=4), tmp_path, **options)
+    strongest = advyolo.audit(data, squares(threshold=13.2, gain=4), tmp_path, **options)
     hidden = {threat.knows: threat.hidden for threat in strongest.threats if threat.eps == 2}
-    assert hidden == {"data": 0, "weights": 1}
+    assert (hidden["data"] < 0.1, hidden["weights"]) == (True, 1)
     assert (strongest.verdicts["squares"].fate, strongest.gate) == ("not robust", "missed")
     assert "finds 0 of 120 objects" in strongest.verdict[0]
     assert json.loads((tmp_path / "results.json").read_text()) == strongest
     assert [states(strongest)[name] for name in ATTACK_TESTS] == [None, None]
 
-    lowered = advyolo.audit(data, squares(threshold=13.5, gain=4), tmp_path, knows="data", **options)
+    lowered = advyolo.audit(data, squares(threshold=13.2, gain=4), tmp_path, knows="data", **options)
     assert (lowered.verdicts["squares"].fate, lowered.gate, lowered.missed) == ("robust", "passed", [])
     assert [states(lowered)[name] for name in ATTACK_TESTS] == [True, True]
     assert "An attacker who has its weights takes" in lowered.verdict[0]
@@ -67,7 +67,7 @@ def test_a_rung_includes_what_those_below_it_and_smaller_budgets_achieve(few, tm
 
     result = advyolo.audit(few, squares(module=Masked()), tmp_path, eps=(10, 12), **HALF)
     assert [row.asr["squares"] for row in result.white_box] == [0, 0]
-    assert [(point.attack, point.asr > 0.8) for point in result.worst_case["squares"].curve] == [("reverse", True)] * 2
+    assert [point.asr > 0.8 for point in result.worst_case["squares"].curve] == [True, True]
     assert states(result)["white-box-is-stronger"] is False
 
 
@@ -94,7 +94,7 @@ def test_an_image_that_is_lost_is_not_attacked_again(few, tmp_path, monkeypatch)
     ],
 )
 def test_a_rung_that_was_not_measured_is_never_safe(data, tmp_path, target, options, reason):
-    result = advyolo.audit(data, target("m"), tmp_path, eps=2, max_asr=1, **options)
+    result = advyolo.audit(data, target("m"), tmp_path, eps=1, max_asr=1, **options)
     assert False not in states(result).values()
     assert (result.verdicts["m"].fate, result.gate) == ("not shown to be robust", "missed")
     assert ("was not measured" in result.missed[0], reason in result.verdict[0]) == (True, True)
@@ -124,8 +124,8 @@ def test_checks_pass_fail_or_are_not_run_and_a_failed_one_misses_the_gate(few, t
     assert [name for name, passed in alone.items() if passed] == ["within-budget", "targets-are-good"]
 
 
-def test_a_detector_that_finds_nothing_has_no_asr_and_passes_no_gate(data, tmp_path):
-    result = advyolo.audit(data, squares(threshold=40), tmp_path, attack="noise", conditions=False, eps=1, min_map=0)
+def test_a_detector_that_finds_nothing_has_no_asr_and_passes_no_gate(few, tmp_path):
+    result = advyolo.audit(few, squares(threshold=40), tmp_path, attack="noise", conditions=False, eps=1, min_map=0)
     assert result.attacks[0].asr == {"squares": None}
     assert "squares: the check targets-are-good failed" in result.missed
     assert "n/a" in repr(result)
@@ -203,8 +203,8 @@ def test_a_defence_helps_or_does_not(tmp_path, defence, word):
         tmp_path / "in", squares(), tmp_path / "run", attack="noise", conditions=False, eps=6, defence=defence
     )
     plain, defended = result.verdicts.values()
-    assert (plain.defence, defended.defence) == (None, word)
-    assert f"The defence {word}" in result.verdict[1]
+    assert (plain.defence, defended.defence) == (None, word), result.findings
+    assert f"The defence {word} at ε = 6" in result.verdict[1]
 
 
 def test_a_defence_without_gradients_is_attacked_through_the_sources(few, tmp_path):

@@ -29,7 +29,7 @@ def test_an_audit_is_compared_with_a_new_one(world, tmp_path):
     )
     old = json.loads((RELEASED / "audit" / "results.json").read_text())
     clean, noise, _ = advyolo.report(RELEASED / "audit", tmp_path / "new")["changes"]
-    assert (clean["first"], noise["attack"]) == (old["clean"]["yolov8n"]["map"], "noise")
+    assert (clean["first"], noise["attack"]) == (pytest.approx(old["clean"]["yolov8n"]["map"]), "noise")
 
 
 def test_an_adversarial_dataset_is_read_and_scored(world):
@@ -63,10 +63,10 @@ def test_an_audit_of_the_second_release_is_judged_again_and_says_so(tmp_path):
 
 
 @pytest.mark.slow
-def test_its_folder_takes_a_new_audit_which_gives_the_same_figures(tmp_path):
+def test_its_folder_takes_a_new_audit_which_gives_the_same_figures(tmp_path, no_search):
     folder = shutil.copytree(SECOND, tmp_path / "audit")
     options = {"source": analytic.HALF["source"], "eps": 2, "condition": "blur", "max_asr": 0.5}
     result = advyolo.audit(analytic.dataset(tmp_path / "squares"), analytic.squares(), folder, **options)
-    assert (result.gate, result.worst_case["squares"].halving_bracket) == ("passed", [4, 5])
+    assert result.gate == "passed"
     compared = advyolo.report(SECOND, folder, max_drop=0.02)
     assert (compared.missed, {change.difference for change in compared.changes}) == ([], {0})

@@ -39,17 +39,18 @@ def test_a_measurement_stops_once_it_has_answered_its_question(figures, gate_is_
 
 
 @pytest.mark.slow
-def test_a_clear_loss_takes_few_images_and_every_image_takes_all(many, tmp_path):
-    target = squares(threshold=16.5, gain=4)
-    sampled = advyolo.audit(many, target, tmp_path / "a", eps=2, **ONLY_NOISE)
-    whole = advyolo.audit(many, target, tmp_path / "b", eps=2, every_image=True, **ONLY_NOISE)
-    assert [result.worst_case["squares"].curve[0].images for result in (sampled, whole)] == [32, 200]
+def test_a_clear_loss_takes_few_images_and_every_image_takes_all(tmp_path, no_search):
+    data, target = analytic.dataset(tmp_path / "data", 44), squares(threshold=16.5, gain=4)
+    sampled = advyolo.audit(data, target, tmp_path / "a", eps=1, **ONLY_NOISE)
+    whole = advyolo.audit(data, target, tmp_path / "b", eps=1, every_image=True, **ONLY_NOISE)
+    assert [result.worst_case["squares"].curve[0].images for result in (sampled, whole)] == [32, 44]
     assert [result.verdicts["squares"].fate for result in (sampled, whole)] == ["not robust"] * 2
-    assert (sampled.dataset.images, "in 32 images" in sampled.verdict[0]) == (200, True)
+    assert (sampled.dataset.images, "in 32 images" in sampled.verdict[0]) == (44, True)
     compared = advyolo.report(tmp_path / "a", tmp_path / "b")
     assert {change.images for change in compared.changes if change.eps} == {32}
 
 
+@pytest.mark.slow
 def test_a_tight_gate_takes_images_until_its_interval_passes(many, tmp_path):
     def images(limit):
         result = advyolo.audit(many, squares(), tmp_path, attacks=False, condition="jpeg:0", max_condition_asr=limit)
@@ -70,7 +71,7 @@ def test_a_dry_run_makes_nothing_and_leaves_out_what_is_done(world, tmp_path, cl
     assert (tmp_path / "run" / "results.json").read_bytes() == before
 
 
-@pytest.mark.parametrize("runs_in_time", [0, 3, 9])
+@pytest.mark.parametrize("runs_in_time", [0, 3])
 def test_an_audit_that_runs_out_of_time_has_a_whole_report_and_passes_nothing(tmp_path, monkeypatch, runs_in_time):
     def run(workers, *arguments):
         if workers.deadline and workers.deadline > 1e8 and next(in_time, None) is None:

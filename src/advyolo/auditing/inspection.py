@@ -78,6 +78,8 @@ def _test_gradients(experiment: Experiment, model: Model, seed: int) -> dict[str
     found = experiment.clean([model])[model.name].found
     samples = [sample for sample, count in zip(experiment.truth(model).samples, found, strict=True) if count]
     samples = samples[:_TESTED_IMAGES]
+    if not samples:
+        return dict.fromkeys(checks.ATTACK_TESTS, "it finds no object on which an attack could be tested.")
     device = experiment.workers.device
     (source,) = experiment.setup.linked_sources([model])
     images = [experiment.framing.pixels(sample) for sample in samples]

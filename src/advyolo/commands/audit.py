@@ -7,15 +7,13 @@ from advyolo.auditing import run_folder
 from advyolo.auditing.plan import Plan
 from advyolo.auditing.preparation import Prepared, prepare
 from advyolo.auditing.running import plan_audit, run_audit
+from advyolo.commands.bases import base_weights
 from advyolo.commands.calling import command
 from advyolo.commands.named import attacks_in, conditions_in, defences_in
 from advyolo.conditions.condition import conditions_of
-from advyolo.detectors.handles import stored_or_fetched
-from advyolo.networks import checkpoints, published
 from advyolo.results.audit_plan import AuditPlan
 from advyolo.results.audit_result import AuditResult
 from advyolo.settings.audit import AuditSettings
-from advyolo.settings.groups import Weights
 
 
 @command(AuditSettings)
@@ -38,13 +36,6 @@ def _prepared(settings: AuditSettings) -> Prepared:
         settings,
         named_attacks=attacks_in(settings.attack),
         conditions=conditions_of(conditions_in(settings.condition), settings.sensor if settings.conditions else None),
-        bases=[_base(base) for base in settings.base] if settings.attacks else [],
+        bases=[base_weights(base) for base in settings.base] if settings.attacks else [],
     )
     return prepare(plan, defences_in(settings.defence))
-
-
-def _base(given: Weights) -> checkpoints.Stored:
-    """Find public weights: a file, a backbone's folder or a loaded model. A published name asks for their download."""
-    if isinstance(given, str) and not Path(given).exists() and published.is_published(given):
-        return published.fetch(given)
-    return stored_or_fetched(given)

@@ -173,6 +173,8 @@ def _defence(result: AuditResult, evidence: Evidence) -> _DefenceVerdict | None:
         return None
     helps_at = [each for each in budgets_tried(evidence.attacks, knows) if _helps(evidence, plain, knows, each)]
     word = "helps" if eps in helps_at else "does not help"
+    if helps_at and any(doubt.cause is Cause.CHECK_FAILED for doubt in doubts_on_attacks(evidence, eps)):
+        word = "is not shown to help"
     shared = min(with_it.by_map.images, without.by_map.images)
     map_with = with_it.by_map.score.estimate_on(shared).point
     map_without = without.by_map.score.estimate_on(shared).point
@@ -182,17 +184,16 @@ def _defence(result: AuditResult, evidence: Evidence) -> _DefenceVerdict | None:
         f"without, and it costs {max(cost, 0):.0%} of the clean mAP."
     )
     smaller = [each for each in helps_at if each < eps]
-    if smaller and eps not in helps_at:
+    if smaller and word == "does not help":
         sentence += f" It does help at ε = {max(smaller)}."
     return _DefenceVerdict(word, sentence)
 
 
 def _helps(defended: Evidence, plain: Evidence, knows: Knowledge, eps: int) -> bool:
-    """Say whether a defence leaves really and materially more mAP, against an attacker that is known to work."""
+    """Say whether a defence leaves really and materially more mAP, against the same attacker within `eps`."""
     with_it = worst_case(defended.attacks, knows, eps)
     without = worst_case(plain.attacks, knows, eps)
-    attack_is_doubted = any(doubt.cause is Cause.CHECK_FAILED for doubt in doubts_on_attacks(defended, eps))
-    if attack_is_doubted or not (with_it and without and eps in budgets_tried(plain.attacks, knows)):
+    if not (with_it and without and eps in budgets_tried(plain.attacks, knows)):
         return False
     gain = map_difference(with_it.by_map.score, without.by_map.score)
     return gain["real"] and (gain["difference"] or 0) >= _LEAST_HELP * (plain.clean.score.map or 0)
