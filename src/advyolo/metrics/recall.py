@@ -1,6 +1,7 @@
 """Recall and false alarms at an operating confidence and IoU 0.5, for a sample of images and its resamples."""
 
 import copy
+import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -82,12 +83,12 @@ class Tally:
 def _count_interval(rate: Estimate, worst_rate: float) -> list[float] | None:
     """Give the 95% interval of a rate of events, such as false alarms.
 
-    Most of them come from a few images, which a small sample may lack. So the interval also reaches as far as the rate
-    would move if the estimate's unseen share of the images had none, or had the `worst_rate`.
+    Most of them come from a few images, which a small sample may lack. So the interval also allows for the
+    estimate's unseen share of the images having none, or having the `worst_rate`.
     """
     if rate.resampled_interval is None:
         return None
     low, high = rate.resampled_interval
     low = min(low, rate.point * (1 - rate.unseen_share))
-    high = max(high, rate.point + rate.unseen_share * worst_rate)
+    high = rate.point + math.hypot(high - rate.point, rate.unseen_share * worst_rate)
     return [max(low, 0.0), float(high)]
