@@ -78,7 +78,7 @@ class Simulation:
         return figures | {name: (each.point, each.interval()) for name, each in estimates.items()}
 
     def run(self, runs, sizes=SIZES):
-        """For each figure, arrays over the runs: its error at each size, and its error, coverage and size on stopping."""
+        """For each figure and run: the error at each size, and the error, the coverage and the size on stopping."""
         notes = defaultdict(lambda: defaultdict(list))
         for seed in range(runs):
             order = SampleOrder([each.labels for each in self.labels], seed)

@@ -1,7 +1,7 @@
 """A stand-in for a GPU, so that the code for devices runs where there is none.
 
-Its tensors say that they are on PyTorch's `meta` device, but each hides a real one, on which the CPU does the work. Like
-CUDA, it refuses to mix them with the host's, and to make arrays of them. It shows nothing of speed, memory or rounding.
+Its tensors say that they are on PyTorch's `meta` device, but each hides a real one, on which the CPU does the work.
+Like CUDA, it refuses to mix them with the host's, or to make arrays of them. It shows nothing of speed or memory.
 
 `install` changes the whole process, so this file runs commands in a process of its own:
 

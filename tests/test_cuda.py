@@ -1,11 +1,17 @@
-"""The CUDA path against the CPU's. Without a GPU, only the checks that need no device run."""
+"""The CUDA path against the CPU's. Without a GPU, a stand-in takes its place where one can."""
 
 import copy
+import json
+import shlex
+import subprocess
+import sys
+from pathlib import Path
 
+import analytic
 import numpy as np
 import pytest
 import torch
-from helpers import detector
+from helpers import detector, pixels
 from hypothesis import given, strategies as st
 from skimage.metrics import peak_signal_noise_ratio, structural_similarity
 
@@ -73,6 +79,37 @@ def test_the_devices_psnr_and_ssim_equal_scikit_images(scenes, device):
 def test_the_devices_nms_reads_nothing_back():
     boxes, scores = (torch.empty(2, 50, width, device="meta") for width in (4, 3))
     assert suppression.selected_rows(boxes, scores, 5, True).shape == (2, 5, 6)
+
+
+@pytest.mark.slow
+def test_commands_on_a_stand_in_for_a_gpu_agree_with_the_cpu(world, tmp_path, cli):
+    """Sixteen images make a batch large enough for the device's NMS."""
+
+    def commands(folder):
+        data = ["--data", world.data, "--imgsz", 96]
+        attack = ["attack", *data, "--source", world.other, "--limit", 2, "--steps", 1, "--precision", "float32"]
+        yield ["evaluate", *data, "--target", world.v8, "--limit", 32, "--detections", folder / "found"]
+        yield from ([*attack, "--attack", name, "--out", folder / name] for name in ("auto", "i-fgsm"))
+
+    on_device, on_cpu = tmp_path / "device", tmp_path / "cpu"
+    train = ["train", "--data", analytic.dataset(tmp_path / "data", 5), "--model", "yolov8n", "--imgsz", 64]
+    lines = [*commands(on_device), [*train, "--epochs", 1e-6, "--out", tmp_path / "m.pt"]]
+    script = Path(__file__).with_name("stand_in_gpu.py")
+    subprocess.run([sys.executable, script, *(shlex.join(map(str, words)) for words in lines)], check=True)
+    for words in commands(on_cpu):
+        assert cli(*words, "--device", "cpu").status == 0
+
+    def both(name):
+        return (json.loads((folder / name).read_text()) for folder in (on_device, on_cpu))
+
+    ours, theirs = ([row["bbox"] for row in rows if row["score"] > 0.1] for rows in both("found/yolov8n/clean.json"))
+    assert len(theirs) > 20
+    np.testing.assert_allclose(ours, theirs, atol=0.1)
+    for name in ("auto", "i-fgsm"):
+        ours, theirs = both(f"{name}/attack.json")
+        assert [ours["psnr"], ours["ssim"]] == pytest.approx([theirs["psnr"], theirs["ssim"]], rel=0.01)
+        for image in (on_cpu / name / "images").iterdir():
+            assert (pixels(image) == pixels(on_device / name / "images" / image.name)).mean() > 0.97
 
 
 @needs_cuda

@@ -1,7 +1,10 @@
 """What is computed again and what is not: a folder grows, and nothing stale comes back."""
 
 import shutil
+import time
 from dataclasses import replace
+from pathlib import Path
+from types import SimpleNamespace
 
 import analytic
 import numpy as np
@@ -14,13 +17,18 @@ from advyolo.conditions.condition import conditions_of
 from advyolo.core import keys
 from advyolo.core.classes import ClassLink
 from advyolo.core.files import beside
+from advyolo.core.runtime import OutOfTime, stop_if_abandoned
 from advyolo.datasets import framing
 from advyolo.datasets.images.image_file import ImageFile
-from advyolo.engine.compute import workers
+from advyolo.detectors.handles import Model
+from advyolo.engine.cells import Cell
+from advyolo.engine.compute import task, workers
 from advyolo.engine.compute.task import Task
 from advyolo.engine.compute.workers import Work, Workers
 from advyolo.engine.experiment import Experiment
 from advyolo.engine.setup import Setup
+from advyolo.engine.store import cache
+from advyolo.engine.trained_models import BackgroundTrainer, kept_model
 from advyolo.engine.variants import Conditioned
 from advyolo.networks import building, checkpoints
 from advyolo.networks.loss import TrainingLoss
@@ -83,9 +91,104 @@ def test_a_change_of_our_code_or_of_the_device_is_computed_again(world, tmp_path
     monkeypatch.setattr(keys, "__file__", str(package / "core" / "keys.py"))
     monkeypatch.setattr(keys, "_code_digest", keys._code_digest.__wrapped__)
     put(package / "reports" / "pages.py", "")
+    steps = package / "attacks" / "steps.py"
+    put(steps, "# A comment.\n" + steps.read_text().replace('"""', '"""Another docstring. ', 1))
+    assert "Another docstring" in steps.read_text()
     assert not attacks()
     put(package / "attacks" / "steps.py", "")
     assert attacks()
+
+
+def test_an_extra_is_in_the_keys_of_only_the_models_that_use_it(monkeypatch):
+    def identities(installed):
+        found = [SimpleNamespace(version="1")]
+        monkeypatch.setattr(keys, "distributions", lambda name: found if name in installed else [])
+        keys.library_versions.cache_clear()
+        return [
+            keys._code_digest.__wrapped__(),
+            *(cache._identity(Model("m", Path(f), "")) for f in ("m.pt", "m.onnx")),
+        ]
+
+    before, after = identities(["torch"]), identities(["torch", "onnxruntime", "transformers", "timm"])
+    keys.library_versions.cache_clear()
+    assert [old == new for old, new in zip(before, after, strict=True)] == [True, True, False]
+
+
+def test_exported_detections_hold_only_the_last_runs_and_the_users_own_files(tmp_path):
+    data, folder = analytic.dataset(tmp_path / "data", 2), tmp_path / "detections"
+    advyolo.evaluate(data, [analytic.squares("a"), analytic.squares("b"), analytic.squares("c")], detections=folder)
+    put(folder / "a" / "notes.json", "mine")
+    advyolo.evaluate(data, analytic.squares("c"), detections=folder)
+    assert [str(path.relative_to(folder)) for path in sorted(folder.glob("[a-z]/*"))] == [
+        "a/notes.json",
+        "c/clean.json",
+    ]
+    assert not (folder / "b").exists()
+
+
+@pytest.fixture
+def trainings(tmp_path, monkeypatch):
+    """Two trainings that each end only once both are running, and a trainer on two lanes."""
+
+    def training(name):
+        def run(path, device):
+            running.append(name)
+            while len(running) < 2:
+                stop_if_abandoned()
+                time.sleep(0.001)
+            put(path, name)
+
+        recipe = SimpleNamespace(budget=SimpleNamespace(minutes=None))
+        return SimpleNamespace(key=name, cached_path=tmp_path / "cache" / name, recipe=recipe, run=run)
+
+    running = []
+    monkeypatch.setenv("ADVYOLO_CACHE", str(tmp_path / "cache"))
+    torch.set_num_threads(2)
+    two_lanes = Workers({"device": "cpu"})
+    with BackgroundTrainer.open(tmp_path, two_lanes) as trainer:
+        yield SimpleNamespace(a=training("a"), b=training("b"), running=running, trainer=trainer, workers=two_lanes)
+
+
+def test_trainings_leave_the_run_a_lane_until_it_waits_for_them(trainings, tmp_path):
+    trainings.workers.deadline = time.monotonic() + 60  # so that a failure ends
+    for _ in range(2):
+        trainings.trainer.start({"a": trainings.a, "b": trainings.b})
+    while not trainings.running:
+        time.sleep(0.001)
+    trainings.workers.run("", [Work(lambda items, _: items, range(4), lambda _: (640, 640))])
+    assert trainings.running == ["a"]
+    for name in "ab":
+        trainings.trainer.finish(name, getattr(trainings, name))
+    assert [kept_model(tmp_path, each).read_text() for each in (trainings.a, trainings.b)] == trainings.running
+
+
+def test_a_training_stops_at_the_deadline_and_none_starts_after_it(trainings):
+    trainings.workers.deadline = time.monotonic() + 0.05
+    with pytest.raises(OutOfTime):
+        trainings.trainer.start({"a": trainings.a})
+        trainings.trainer.finish("a", trainings.a)
+    with pytest.raises(OutOfTime):
+        trainings.trainer.finish("b", trainings.b)
+    assert "b" not in trainings.running
+
+
+def test_the_pace_is_that_of_the_finished_batches(tmp_path, monkeypatch):
+    """On a clock that only the detector moves, by 3 s for each image that it passes."""
+
+    class Slow(analytic.Squares):
+        def forward(self, images):
+            clock[0] += 3 * len(images)
+            return super().forward(images)
+
+    clock = [0.0]
+    setup = Setup.open(analytic.dataset(tmp_path, 12), {}, [analytic.squares(module=Slow())])
+    (target,) = setup.targets
+    monkeypatch.setattr(task, "time", SimpleNamespace(perf_counter=lambda: clock[0]))
+    with Experiment.open(setup, None, {}) as experiment:
+        assert experiment.seconds_per_image(target) is None
+        experiment.run([Cell(advyolo.preset("i-fgsm", 4, 5), (target,))], [target])
+        pace = experiment.pace
+        assert [pace.step(target), pace.scoring(target), experiment.seconds_per_image(target)] == pytest.approx([3] * 3)
 
 
 def test_a_users_own_part_is_never_taken_from_an_earlier_run(world, tmp_path, monkeypatch):

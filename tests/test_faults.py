@@ -8,7 +8,7 @@ import subprocess
 import sys
 import threading
 import time
-from contextlib import nullcontext
+from contextlib import closing, nullcontext
 from dataclasses import dataclass, replace
 from pathlib import Path
 from types import SimpleNamespace
@@ -22,7 +22,7 @@ from advyolo.core.errors import InputError
 from advyolo.core.runtime import in_lanes, stop_if_abandoned
 from advyolo.engine.compute import cluster
 from advyolo.engine.compute.workers import Place, Work, Workers
-from advyolo.engine.store.journal import claim
+from advyolo.engine.store.journal import Journal, claim
 
 OPTIONS = {"attack": "pgd-10", "eps": 4, "steps": 3, "limit": 16, "batch": 1}
 LANES = 2
@@ -111,6 +111,86 @@ def test_a_batch_that_does_not_fit_is_halved_and_its_size_remembered():
     for _ in range(2):
         workers.run("", [Work(job, range(19), lambda _: (8, 8), kept.append, kind="one")])
     assert (kept, failures) == ([*range(19)] * 2, [8, 4])
+
+
+class Memory:
+    """A GPU's memory, which holds so many images, and a job whose first two batches are in it at the same time."""
+
+    def __init__(self, images):
+        self.free, self.lock, self.fitted = images, threading.Lock(), []
+        self.first_two = threading.Barrier(2, timeout=10)
+        self.calls = 0
+
+    def job(self, batch, place):
+        with self.lock:
+            self.calls += 1
+            is_early, fits = self.calls <= 2, len(batch) <= self.free
+            self.free -= len(batch) * fits
+        if is_early:
+            self.first_two.wait()
+        if not fits:
+            raise torch.OutOfMemoryError
+        with self.lock:
+            self.free += len(batch)
+            self.fitted.append(len(batch))
+        return batch
+
+
+@pytest.mark.parametrize(("memory", "batch", "settled"), [(1, 1, 1), (8, 8, 4), (5, 8, 2)])
+def test_memory_that_the_other_lane_holds_neither_fails_a_run_nor_shrinks_its_batches_to_one(memory, batch, settled):
+    torch.set_num_threads(2)
+    gpu, kept = Memory(memory), []
+    Workers({"device": "cpu", "batch": batch}).run("", [Work(gpu.job, range(64), lambda _: (8, 8), kept.append)])
+    assert (sorted(kept), gpu.fitted[-1]) == ([*range(64)], settled)
+
+
+def test_an_image_that_does_not_fit_even_alone_is_refused_with_a_remedy():
+    torch.set_num_threads(2)
+    with pytest.raises(InputError, match=r"too little free memory.*--imgsz"):
+        Workers({"device": "cpu", "batch": 1}).run("", [Work(Memory(0).job, range(4), lambda _: (8, 8))])
+
+
+@pytest.mark.parametrize("device", ["mps", "meta", "gpu", "cuda:99"])
+def test_a_device_that_cannot_be_used_is_named(device):
+    with pytest.raises(InputError, match=f"device '{device}' cannot be used"):
+        Workers({"device": device})
+
+
+def test_a_journal_that_is_damaged_anywhere_gives_its_values_or_says_so(tmp_path):
+    values = {str(item): bytes([item]) * 300 for item in range(60)}
+    with claim(tmp_path, {}) as journal:
+        for item, value in values.items():
+            journal.put("job", item, value)
+    file = tmp_path / ".advyolo" / "journal.sqlite"
+    whole, refusals = file.read_bytes(), []
+    damaged = [whole[:at] + b"\xff" * 40 + whole[at + 40 :] for at in range(0, len(whole) - 40, 509)]
+    for content in (*damaged, whole[: len(whole) // 2], b"no database" * 100):
+        file.write_bytes(content)
+        try:
+            with closing(Journal(file)) as journal:
+                assert all(journal.get("job", item) in (value, None) for item, value in values.items())
+        except InputError as error:
+            refusals.append(str(error))
+    assert len(refusals) > len(damaged) / 2
+    assert all("journal.sqlite: is damaged" in refusal and "delete it" in refusal for refusal in refusals)
+
+
+def test_ray_is_started_without_its_api_server_and_left_as_it_was(monkeypatch):
+    """That server asks cloud metadata services where it runs. Nothing is started here."""
+    node = SimpleNamespace(Node=type("Node", (), {"start_api_server": lambda *_: started.append("server")}))
+    started, environment = [], dict(os.environ)
+    ray = SimpleNamespace(is_initialized=lambda: False, shutdown=lambda: None)
+    ray.init = lambda *_, **__: (node.Node().start_api_server(), started.append(os.environ["RAY_USAGE_STATS_ENABLED"]))
+    monkeypatch.setitem(sys.modules, "ray", ray)
+    monkeypatch.setitem(sys.modules, "ray._private.node", node)
+    with cluster.connected(None, 1):
+        assert started == ["0"]
+    node.Node().start_api_server()
+    assert (started, dict(os.environ)) == (["0", "server"], environment)
+    del node.Node.start_api_server  # as if a release had renamed it
+    with pytest.raises(AttributeError), cluster.connected(None, 1):
+        pass
+    assert len(started) == 2
 
 
 def test_beside_a_gpu_the_hosts_part_of_a_batch_runs_on_several_cores(monkeypatch):

@@ -2,6 +2,7 @@
 
 import time
 from dataclasses import dataclass, replace
+from itertools import pairwise
 
 import analytic
 import numpy as np
@@ -50,7 +51,7 @@ def test_samples_are_nested_and_the_last_is_everything_unweighted(images):
     order = SampleOrder(skewed_labels(images))
     subsets = [order.first(size) for size in order.sizes]
     assert [len(subset.indices) for subset in subsets] == order.sizes
-    assert all(set(small.indices) < set(large.indices) for small, large in zip(subsets, subsets[1:], strict=False))
+    assert all(set(small.indices) < set(large.indices) for small, large in pairwise(subsets))
     assert (subsets[-1].indices.tolist(), set(subsets[-1].weights)) == ([*range(images)], {1})
     assert np.bincount(order.steps()).cumsum().tolist() == order.sizes
 
@@ -165,15 +166,14 @@ def test_the_worst_case_takes_each_image_from_the_attack_that_hurts_it(data):
 
 
 def test_what_is_carried_at_one_confidence_is_not_carried_at_another(data, tmp_path):
-    """Within ε = 2 this detector's scores fall to about 0.4, and within 8 to nothing."""
-    setup = Setup.open(data, {"limit": 2}, [analytic.squares(threshold=14, channels=(0, 1))])
+    setup = Setup.open(data, {"limit": 2}, [analytic.squares()])
     (target,) = setup.targets
 
-    def largest_change(confidence, lost):
+    def largest_change(confidence, carries):
         with Experiment.open(setup, tmp_path, {}, confidence=confidence) as experiment:
             small, large = white_box(experiment, 2), white_box(experiment, 8, steps=8)
             experiment.run([small], [target])
-            if lost:
+            if carries:
                 for sample in experiment.dataset.samples:
                     experiment.ledger(large).carry(experiment.ledger(small), 2, sample)
             return experiment.run([large], [target])[0].record().largest_change

@@ -26,14 +26,8 @@ _EXPORTED_NAME = re.compile(r"(clean|.+-[0-9a-f]{10})\.(geo)?json")  # a variant
 _MAX_NAME = 80  # characters
 
 
-def _by_target(experiment: Experiment, variants: Any) -> Scored:
-    return [(experiment, variant, target) for variant, targets in variants for target in targets]
-
-
-def image_table(scored: Any, variants: Any = None) -> str:
+def image_table(scored: Scored) -> str:
     """Give the CSV text with a row for each image, variant and target."""
-    if variants is not None:
-        scored = _by_target(scored, variants)
     header = ["image", "cell", "change", "eps", "target", "objects", *OBJECT_OUTCOMES, "psnr", "ssim"]
     return csv_text(header, (row for entry in scored for row in _image_rows(*entry)))
 
@@ -61,15 +55,12 @@ def _claim_for(dataset: Dataset) -> dict[str, Any]:
     return {"command": "detections", "data": dataset.digest}
 
 
-def write_detections(scored: Any, folder: Any, older_folder: Any = None) -> None:
+def write_detections(scored: Scored, folder: Path) -> None:
     """Write `TARGET/VARIANT.json` for each entry, and `.geojson` too where images lie on a map.
 
     Labels with the same ids stand beside them. What an earlier run exported here and this one does not is removed. A
     variant that was scored on only some images is left out, since it would be read as having missed the others.
     """
-    if older_folder is not None:
-        scored = _by_target(scored, folder)
-        folder = older_folder
     if not scored:
         return
     dataset = scored[0][0].setup.dataset

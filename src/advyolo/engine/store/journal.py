@@ -4,7 +4,7 @@ import json
 import sqlite3
 import zlib
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -26,13 +26,15 @@ class Journal:
 
     def __init__(self, path: Path | str) -> None:
         self._path = path
-        with self._explaining_errors():
+        with self._explaining_errors(), ExitStack() as on_failure:
             self._database = sqlite3.connect(path, isolation_level=None)
+            on_failure.callback(self._database.close)
             # With exclusive locking the write-ahead log needs no shared memory, and so works on network disks.
             self._database.executescript(
                 "PRAGMA locking_mode=EXCLUSIVE; PRAGMA journal_mode=WAL; PRAGMA synchronous=NORMAL;"
                 "CREATE TABLE IF NOT EXISTS done (job TEXT, item TEXT, value BLOB, PRIMARY KEY (job, item))"
             )
+            on_failure.pop_all()
 
     def put(self, job: str, item: str, value: bytes | str) -> None:
         """Store a value, with a checksum, since SQLite does not notice damage inside one."""
