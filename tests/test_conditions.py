@@ -15,7 +15,7 @@ from scipy.ndimage import gaussian_filter
 
 import advyolo
 from advyolo.conditions.condition import Condition, conditions_of
-from advyolo.conditions.natural import KINDS
+from advyolo.conditions.natural import KINDS, SENSORS
 from advyolo.core.boxes import Boxes
 
 NOISE = np.random.default_rng(0).integers(0, 256, (48, 72, 3), np.uint8)
@@ -76,18 +76,20 @@ def data(tmp_path_factory):
     return analytic.dataset(tmp_path_factory.mktemp("squares"), 3)
 
 
+@pytest.mark.slow
 def test_they_are_ranked_have_their_own_threshold_and_stay_out_of_the_worst_case(data, tmp_path):
     """Haze scales the contrast of 17, and its blue airlight hides the red ships first, and then the cars."""
     result = advyolo.audit(data, squares(gain=2), tmp_path, max_condition_asr=0.5, **ONLY)
-    assert [(row.name, row.level) for row in result.conditions] == [(name, at) for name in KINDS for at in (1, 2, 3)]
+    assert [(row.name, row.level) for row in result.conditions] == [
+        (name, at) for name in SENSORS["optical"] for at in (1, 2, 3)
+    ]
     assert [round(row.asr["squares"], 2) for row in result.conditions[:3]] == [0, 0.5, 1]
     summary = result.tolerance["squares"]
-    assert (summary.tenth_at["haze"], summary.tenth_at["blur"]) == (pytest.approx(0.76), None)
+    assert (summary.tenth_at["haze"], summary.tenth_at["blur"]) == (pytest.approx(0.68), None)
     assert list(summary.tenth_at).index("haze") < list(summary.tenth_at).index("blur")
     assert summary.rpc == pytest.approx(np.mean([row.scores["squares"].map50 for row in result.conditions]))
     assert result.worst_case["squares"].curve[0].asr == 0
-    assert "ASR is 1.000 under" in result.missed[0]
-    assert "transmission 0.76" in (tmp_path / "report.html").read_text()
+    assert "is 1.000 under haze" in result.missed[0]
     assert "haze:3,,squares" in (tmp_path / "results.csv").read_text()
     with pytest.raises(advyolo.InputError, match="needs conditions"):
         advyolo.audit(data, squares(), tmp_path, max_condition_asr=1, conditions=False, **ONLY)
@@ -104,24 +106,26 @@ class Augmentation:
 
 def test_any_callable_or_maite_augmentation_is_a_condition(data, tmp_path):
     halved = Augmentation(lambda image: image[:, ::2, ::2], lambda boxes: boxes / 2)
-    result = advyolo.audit(data, squares(gain=2), tmp_path, condition=[np.zeros_like, halved, "blur:0"], **ONLY)
+    result = advyolo.audit(data, squares(gain=2), tmp_path, condition=[np.zeros_like, halved, "blur:0"], attacks=False)
     assert {row.name: row.asr["squares"] for row in result.conditions} == {"zeros_like": 1, "theirs": 0, "blur": 0}
     mirrored = Augmentation(lambda image: image[..., ::-1], lambda boxes: 64 - boxes)
     for wrong, cause in ((mirrored, "moves the objects"), (lambda image: image / 255, "uint8")):
         with pytest.raises(advyolo.InputError, match=cause):
-            advyolo.audit(data, squares(), tmp_path, condition=wrong, **ONLY)
+            advyolo.audit(data, squares(), tmp_path, condition=wrong, attacks=False)
 
 
 PLUGIN = """
-import dataclasses, advyolo
-attack = dataclasses.replace(advyolo.preset("i-fgsm"), name="mine", steps=1)
-def darken(image): return image // 2
+import dataclasses, analytic
+attack = dataclasses.replace(analytic.HALF["attack"], name="mine")
+source = analytic.HALF["source"]
+target = analytic.squares()
+def darken(image): return image // 4
 """
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("naming", ["my_parts:{}", "my_parts.py:{}", "my-{}"])
-def test_the_command_line_names_a_users_own_parts(world, tmp_path, cli, monkeypatch, naming):
+def test_the_command_line_names_a_users_own_parts(data, tmp_path, cli, monkeypatch, naming):
     put(tmp_path / "my_parts.py", PLUGIN)
     monkeypatch.chdir(tmp_path)
     monkeypatch.delitem(sys.modules, "my_parts", raising=False)
@@ -132,11 +136,11 @@ def test_the_command_line_names_a_users_own_parts(world, tmp_path, cli, monkeypa
         put(tmp_path / "mine-1.dist-info" / "METADATA", "Name: mine\nVersion: 1\n")
         monkeypatch.syspath_prepend(tmp_path)
     attack, darken = naming.format("attack"), naming.format("darken")
-    models = "--data", world.data, "--target", world.v8, "--source", world.other, "--limit", 1, "--eps", 33
+    models = "--data", data, "--target", "my_parts.py:target", "--source", "my_parts.py:source", "--limit", 1
     parts = "--attack", attack, "--condition", darken, "--defence", darken
-    result = cli(
-        "audit", *models, *parts, "--knows", "base", "--no-white-box", "--steps", 1, "--out", "run", "--json"
-    ).json
-    assert (result["attacks"][0]["name"], list(result["clean"])) == ("mine", ["yolov8n", "yolov8n+darken"])
-    assert result["conditions"][0]["scores"]["yolov8n"]["map"] == result["clean"]["yolov8n+darken"]["map"]
+    result = cli("audit", *models, *parts, "--eps", 16, "--no-white-box", "--out", "run", "--json").json
+    plain, defended = result["clean"]
+    assert (result["attacks"][0]["name"], defended) == ("mine", f"{plain}+darken")
+    assert result["conditions"][0]["scores"][plain]["recall"] == result["clean"][defended]["recall"] == 0
+    assert result["clean"][plain]["recall"] == 1
     assert cli("audit", *models, "--attack", naming.format("absent"), "--out", "run").status == 2

@@ -19,27 +19,29 @@ _OPERATING_COLUMNS = ("images", "recall", "false_alarms", "false_alarms_per_imag
 def terminal_lines(result: "AuditResult") -> Lines:
     """Yield an audit in short: for each target its verdicts and limits, then the scorecard, caveats and gate."""
     for target in result.clean:
-        yield from target_summary(result, target)
+        yield from _target_lines(result, target)
         yield ""
     if result.scorecard:
         yield scorecard_table(result.scorecard, list(result.clean))
-        yield ""
+        yield " ".join(result.scorecard.summary) + "\n"
     # `verdict` has a paragraph for each of the verdicts, and then the caveats and the gate.
     yield from result.verdict[len(result.verdicts) + len(result.weather) :]
 
 
-def target_summary(result: "AuditResult", target: str) -> Lines:
-    """Yield one target's two verdicts, its limits, and the next step after each verdict."""
+def _target_lines(result: "AuditResult", target: str) -> Lines:
+    """Yield one target's two verdicts and its limits, and then the details and the next steps."""
     attackers = result.verdicts[target]
     weather = result.weather.get(target)
     yield f"{attackers.headline} {attackers.loss}".strip()
-    yield from attackers.details
-    yield from attackers.untested
-    yield f"Next, {attackers.why}:\n  {attackers.next}"
     if weather:
-        yield "\n" + " ".join([weather.headline, *weather.details])
-        yield f"Next, {weather.why}:\n  {weather.next}"
+        yield " ".join([weather.headline, *weather.details])
         yield limit_table(result, target)
+        yield ""
+    if attackers.details:
+        yield "Under attack: " + " ".join(attackers.details)
+    yield from attackers.untested
+    for verdict in filter(None, (attackers, weather)):
+        yield f"Next, {verdict.why}:\n  {verdict.next}"
 
 
 def limit_table(result: "AuditResult", target: str) -> Table:
@@ -52,9 +54,9 @@ def limit_table(result: "AuditResult", target: str) -> Table:
 
 def _limit_row(limit: Limit) -> list[Entry]:
     """Put one condition's limit in words."""
-    holds = limit.holds.words if limit.holds else "no level tried"
+    holds = limit.holds.words if limit.holds else "none tried"
     if not limit.fails:
-        return [limit.condition, holds, "no level tried", "", ""]
+        return [limit.condition, holds, "none tried", "", ""]
     fails = limit.fails
     found = f"{fails.found:,} of {fails.objects:,} (clean {fails.found_clean:,})"
     return [limit.condition, holds, fails.words, found, limit.first_class.name if limit.first_class else ""]
