@@ -125,6 +125,10 @@ def test_thermal_and_radar_files_are_grey_and_photographs_are_not(real, name, ex
     assert [is_grey(sample.image.read()) for sample in samples] == [expected] * 3
 
 
+def test_faint_colour_is_not_taken_for_noise():
+    assert not is_grey(analytic.scene(0, contrast=3)[0])
+
+
 def test_plain_dataclasses_serve_as_parts(tmp_path):
     @dataclass
     class Logits:

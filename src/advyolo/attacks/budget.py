@@ -10,13 +10,16 @@ from advyolo.core.boxes import Array
 from advyolo.detectors.base import on_device
 
 _CHROMA_NOISE = 4  # grey levels between two channels of a pixel, of which a JPEG file may put each off by two
+_MAX_CAST = 0.25  # grey levels between two channels' means; noise averages out, and faint colour does not
 
 
 def is_grey(pixels: Array) -> bool:
     """Say whether an RGB image of uint8 is grey: whether its channels are equal everywhere, but for chroma noise."""
     red, green, blue = cv2.split(pixels)
     pairs = (red, green), (green, blue), (blue, red)
-    return all(cv2.norm(first, second, cv2.NORM_INF) <= _CHROMA_NOISE for first, second in pairs)
+    if any(cv2.norm(first, second, cv2.NORM_INF) > _CHROMA_NOISE for first, second in pairs):
+        return False
+    return bool(np.ptp(cv2.mean(pixels)[:3]) < _MAX_CAST)
 
 
 class Budget:

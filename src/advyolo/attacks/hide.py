@@ -13,7 +13,7 @@ _USUAL_THRESHOLD = -1.1  # the logit of a score of 0.25
 _HIT_IOU = 0.5
 _NEAR_IOU = 0.3  # a candidate that overlaps an object less is no danger
 _FAR_MARGIN = -1e4
-_MIN_WEIGHT = 1e-6  # so that a detector whose scores are all low still has a gradient
+_FAINT = 1e-6
 
 
 @dataclass(frozen=True)
@@ -41,4 +41,6 @@ class Hide:
         best = assigned.to_candidates(assigned.max_by_object(near_margins, floor=_FAR_MARGIN))
         claims = is_near * (self.sharpness * (near_margins - best)).exp()
         shares = claims / (assigned.to_candidates(assigned.sum_by_object(claims)) + 1e-12)
-        return -(shares * (best.sigmoid() + _MIN_WEIGHT) * margins).sum()
+        best_margins = (shares * best.sigmoid() * margins).sum()
+        # Without this faint term, an image with nothing left to hide would seem to have broken gradients.
+        return -best_margins - _FAINT * logits.logsumexp((1, 2)).sum()
