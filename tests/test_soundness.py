@@ -59,6 +59,7 @@ def test_an_attack_that_stalls_before_the_objects_are_lost_is_caught():
 
 def test_what_cannot_be_tested_does_not_pass():
     assert len(failed(analytic.squares(), confidence=0.999)) == 2
+    assert len(failed(analytic.squares(), [], [])) == 2
     assert "could not be tested" in failed(analytic.squares(gain=50))[GRADIENTS_PREDICT_OUTPUT]
 
 

@@ -50,6 +50,9 @@ def check_attack(
     The objects are labelled with the data's classes. Return for each check None if it passed, or else the cause and
     the remedy. Six images are enough. Of a scene that is attacked in tiles, one tile is taken.
     """
+    if not images:
+        finding = "The attack could not be tested, for want of an image on which the detector finds an object."
+        return {GRADIENTS_PREDICT_OUTPUT: finding, LARGE_EPS_TAKES_ALL: finding}
     images = list(images)
     objects = list(objects)
     side = linked_source.source.imgsz

@@ -8,8 +8,10 @@ from contextlib import contextmanager
 
 import numpy as np
 import torch
+from torch.nn.functional import interpolate
 
 from advyolo.core.boxes import Array
+from advyolo.core.pixels import fitted, size_of
 from advyolo.detectors.base import Source, as_batch
 
 _CPU = torch.device("cpu")
@@ -56,7 +58,10 @@ def is_random(source: Source, pixels: Array) -> bool:
 def _answer(source: Source, pixels: Array, seed: int) -> torch.Tensor:
     """Return every candidate's box and logits, side by side, for one draw."""
     with seeded(seed, source.device):
-        candidates = source(source.preprocess(as_batch([pixels], source.device))).candidates
+        images = source.preprocess(as_batch([pixels], source.device))
+        if not source.resizes:  # its detector would show it the image at this size
+            images = interpolate(images, fitted(size_of(pixels), source.imgsz)[::-1], mode="bilinear")
+        candidates = source(images).candidates
     return torch.cat(list(candidates), 2)
 
 
