@@ -5,14 +5,14 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 from functools import cached_property
 from importlib.metadata import version
-from typing import Any, cast
+from typing import Any
 
 import torch
 
 from advyolo import __version__
 from advyolo.attacks.loop import LinkedSource
 from advyolo.core.classes import distinct
-from advyolo.core.errors import require
+from advyolo.core.errors import InputError, require
 from advyolo.core.files import PathLike
 from advyolo.core.keys import describe
 from advyolo.core.progress import log
@@ -65,7 +65,7 @@ class Setup:
 
         `spellings` are the classes of whatever else the class map may rename, such as results files.
         """
-        reader = data if isinstance(data, DatasetReader) else dataset_reader(data, cast(Any, options))
+        reader = data if isinstance(data, DatasetReader) else dataset_reader(data, options)
         workers = Workers(options)
         device = workers.device
         imgsz = options.get("imgsz")
@@ -179,7 +179,7 @@ class Setup:
                 imgsz=detector.imgsz,
                 defends=model.name.removesuffix(f"+{model.defence}") if model.defence else None,
                 base=detector.base,
-                device=getattr(detector, "scored_on", None),
+                device=detector.scored_on,
             )
         return records
 
@@ -188,10 +188,15 @@ def _open_data(reader: DatasetReader, options: Options, training: bool) -> tuple
     """Open the images to train on, if any are wanted and can be had, and the images to score."""
     split = options.get("split")
     limit = options.get("limit")
-    dataset = reader.open(split, limit)
-    if training and dataset.labelled and len(dataset.every_image) > 1:
+    if not training:
+        return None, reader.open(split, limit)
+    try:
         return reader.open_for_training(split, limit)
-    return None, dataset
+    except InputError:
+        dataset = reader.open(split, limit)
+        if dataset.labelled and len(dataset.every_image) > 1:  # so the fault lies in the images to train on
+            raise
+        return None, dataset
 
 
 def tell_skipped(*datasets: Dataset) -> None:

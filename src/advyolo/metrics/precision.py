@@ -83,7 +83,9 @@ def _class_precision(copies: Array, objects: Array, hits: Array, ignored: Array)
         best_from_here = np.maximum.accumulate(precision[:, ::-1], 1)[:, ::-1]
         recall = correct / np.maximum(objects, 1)[:, None]
         # Each hit answers for those of the levels of recall that it is the first to reach.
-        new_levels = np.diff(_levels_reached(recall), axis=1, prepend=0)
+        levels = _levels_reached(recall)
+        new_levels = levels.copy()
+        new_levels[:, 1:] -= levels[:, :-1]
         result[:, threshold] = np.einsum("rh,rh->r", best_from_here, new_levels) / _RECALL_LEVELS
     return np.where(objects[:, None] > 0, result, np.nan)
 

@@ -4,7 +4,7 @@ import base64
 import math
 from collections.abc import Iterable
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import TypedDict
 
 import numpy as np
@@ -36,13 +36,21 @@ def resamples(images: int, seed: int = 0, count: int = RESAMPLES, weights: Array
     The first row is the sample itself. With `weights`, an image counts in proportion to its weight each time that it
     is drawn. The result is in whole numbers, so that sums are exact and a recall of 1 is not rounded to just below it.
     """
+    copies = _copies(images, seed, count)
+    if weights is None or (weights == weights[0]).all():
+        return copies
+    return copies * np.rint(_WEIGHT_STEPS * weights / weights.min()).astype(np.int32)
+
+
+@lru_cache(maxsize=16)
+def _copies(images: int, seed: int, count: int) -> Array:
+    """Draw how often each image is in each resample. Every score on so many images shares the array."""
     rng = np.random.default_rng(seed)
     copies = np.ones((1 + count, images), np.uint8)
     for row in copies[1:]:
         row[:] = np.bincount(rng.integers(images, size=images), minlength=images)
-    if weights is None or (weights == weights[0]).all():
-        return copies
-    return copies * np.rint(_WEIGHT_STEPS * weights / weights.min()).astype(np.int32)
+    copies.setflags(write=False)
+    return copies
 
 
 def effective_count(weights: Array) -> float:
