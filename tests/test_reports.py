@@ -110,8 +110,8 @@ def scene(folder):
     return folder
 
 
-def audited(folder, data, **options):
-    advyolo.audit(data, squares(), folder / "run", **options)
+def audited(folder, data, threshold=10, **options):
+    advyolo.audit(data, squares(threshold=threshold), folder / "run", **options)
     return folder / "run"
 
 
@@ -137,6 +137,10 @@ STATES = {
     "no labels": (
         lambda get, at: audited(at, analytic.dataset(at / "data", 2) / "images", attacks=False, condition="haze:3"),
         ["no labels", "not tested against attackers"],
+    ),
+    "finds nothing": (
+        lambda get, at: audited(at, analytic.dataset(at / "data", 2), 200, attacks=False, condition="haze:3"),
+        ["not shown to be robust", "it finds nothing to lose"],
     ),
     "tiles, no conditions": (
         lambda get, at: audited(at, scene(at / "data"), eps=8, tile=True, **analytic.HALF),

@@ -39,6 +39,7 @@ _QUESTIONS = {
     CheckName.IMAGES_ARE_UNSEEN: "Were these images kept out of training?",
     CheckName.ENOUGH_IMAGES: "Are there enough images?",
 }
+_CHECKS_WITHOUT_ATTACKS = (CheckName.TARGETS_ARE_GOOD, CheckName.IMAGES_ARE_UNSEEN, CheckName.ENOUGH_IMAGES)
 
 
 def write_audit_report(folder: Path, result: AuditResult) -> list[Path]:
@@ -70,6 +71,7 @@ def _page(result: AuditResult, gallery: dict[str, Any]) -> str:
         result=result,
         targets=targets,
         tones=_TONES,
+        checks=[check for check in result.checks if result.cells or check.name in _CHECKS_WITHOUT_ATTACKS],
         questions=_QUESTIONS,
         attacker_titles=ATTACKER_TITLES,
         warnings=warnings,

@@ -1,5 +1,6 @@
 """Conditions and attackers in one shape, so that a page treats both alike: causes, with steps of growing strength."""
 
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -165,10 +166,10 @@ def attacker_causes(evidence: Evidence) -> Iterator[Cause]:
 
 
 def _budget_steps(attacks: Sequence[AttackMeasurement], knows: Knowledge, budgets: Sequence[int]) -> list[Step]:
-    """Make a step of the worst case within each budget. They are spaced evenly, since budgets usually double."""
+    """Make a step of the worst case within each budget. Budgets usually double, so the axis has their roots."""
     steps = []
-    for position, eps in enumerate(budgets, 1):
+    for eps in budgets:
         worst = worst_case(attacks, knows, eps)
         if worst:
-            steps.append(Step(f"ε = {eps}", position, str(eps), worst.by_map, worst.by_objects))
+            steps.append(Step(f"ε = {eps}", math.sqrt(eps), str(eps), worst.by_map, worst.by_objects))
     return steps
