@@ -45,7 +45,7 @@ def states(result):
 def test_the_verdict_and_the_gate_face_the_strongest_attacker_unless_told_otherwise(data, tmp_path):
     """Within ε = 2, its own gradients lower an object's contrast from 17 to 13, and the source's only to about 15."""
     options = {"eps": 2, "max_asr": 0.3, "conditions": False, "source": HALF["source"]}
-    strongest = advyolo.audit(data, squares(threshold=13.2, gain=4), tmp_path, **options)
+    strongest = advyolo.audit(data, squares(threshold=13.35, gain=4), tmp_path, **options)
     hidden = {threat.knows: threat.hidden for threat in strongest.threats if threat.eps == 2}
     assert (hidden["data"] < 0.1, hidden["weights"]) == (True, 1)
     assert (strongest.verdicts["squares"].fate, strongest.gate) == ("not robust", "missed")
@@ -53,7 +53,7 @@ def test_the_verdict_and_the_gate_face_the_strongest_attacker_unless_told_otherw
     assert json.loads((tmp_path / "results.json").read_text()) == strongest
     assert [states(strongest)[name] for name in ATTACK_TESTS] == [None, None]
 
-    lowered = advyolo.audit(data, squares(threshold=13.2, gain=4), tmp_path, knows="data", **options)
+    lowered = advyolo.audit(data, squares(threshold=13.35, gain=4), tmp_path, knows="data", **options)
     assert (lowered.verdicts["squares"].fate, lowered.gate, lowered.missed) == ("robust", "passed", [])
     assert [states(lowered)[name] for name in ATTACK_TESTS] == [True, True]
     assert "An attacker who has its weights takes" in lowered.verdict[0]
@@ -128,7 +128,7 @@ def test_a_detector_that_finds_nothing_has_no_asr_and_passes_no_gate(few, tmp_pa
     result = advyolo.audit(few, squares(threshold=40), tmp_path, attack="noise", conditions=False, eps=1, min_map=0)
     assert result.attacks[0].asr == {"squares": None}
     assert "squares: the check targets-are-good failed" in result.missed
-    assert "n/a" in repr(result)
+    assert "ASR is undefined" in repr(result)
     assert result.verdicts["squares"].next.startswith("advyolo data ")
 
 
@@ -190,10 +190,19 @@ def test_each_stage_leaves_a_whole_report_and_an_interrupted_one_passes_no_gate(
     assert "%, about" in caplog.text
 
 
+def known_blue(image):
+    return np.dstack([image[..., :2], np.full(image.shape[:2], 102, np.uint8)])
+
+
 @pytest.mark.slow
-@pytest.mark.parametrize(("defence", "word"), [("bit-depth:4", "helps"), ("median", "does not help")])
+@pytest.mark.parametrize(
+    ("defence", "word"), [(known_blue, "helps"), ("bit-depth:4", "is not shown to help"), ("median", "does not help")]
+)
 def test_a_defence_helps_or_does_not(tmp_path, defence, word):
-    """On flat ground of 102, sixteen grey levels undo any change of up to 8."""
+    """The ground is flat, at 102. Knowing its blue halves what an attack can do.
+
+    Sixteen grey levels undo any change of up to 8, but then no gradient can be tested.
+    """
     for index in range(4):
         image, boxes = analytic.scene(index)
         analytic.write_png(tmp_path / "in" / "images" / f"{index}.png", image - image[..., 2:] + 102)

@@ -51,6 +51,7 @@ DOUBTFUL = {
     "few images with objects": ({"with_objects": 29}, {}, Cause.FEW_IMAGES),
     "no budget": ({"eps": 0}, {"budgets": [0], "headline_eps": 0}, Cause.NO_BUDGET),
     "unfinished": ({}, {"finished": False}, Cause.UNFINISHED),
+    "a half-tested attack": ({}, {"checks": UNTESTED | {checks.ATTACK_TESTS[0]: True}}, Cause.ATTACK_UNTESTED),
     "an untested attack": ({}, {"checks": UNTESTED}, Cause.ATTACK_UNTESTED),
     **{
         f"failed {name}": ({}, {"checks": ALL_CHECKS_PASSED | {name: False}}, Cause.CHECK_FAILED)
