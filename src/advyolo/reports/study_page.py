@@ -3,7 +3,8 @@
 import base64
 import re
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -67,12 +68,15 @@ def _sections(dataset: OnDataset, pictures: dict[str, Any]) -> Iterator[tuple[st
 
 
 def _every_result(results: StudyResult) -> str:
-    """Write CSV with a row for each dataset, attack and target."""
+    """Write CSV with a row for each dataset, attack and target. The last two columns are the interval of the ATR."""
     rows: list[list[Entry]] = []
     for name, dataset in results.datasets.items():
-        table = long_table(dataset.clean, dataset.cells)
-        rows += [[name, *row] for row in table.rows]
-    return csv_text(["dataset", *table.header], rows)
+        clean = long_table(dataset.clean, [])
+        rows += [[name, *row, None, None] for row in clean.rows]
+        for cell in dataset.cells:
+            low, high = cell.atr_interval or (None, None)
+            rows += [[name, *row, low, high] for row in long_table({}, [cell]).rows]
+    return csv_text(["dataset", *clean.header, "atr_low", "atr_high"], rows)
 
 
 def _file_stem(names: list[str], taken: set[str]) -> str:
@@ -98,10 +102,41 @@ def _save(part: Table | Figure, folder: Path, stem: str) -> list[Path]:
     """Write a figure as PDF and SVG, or a table as CSV and LaTeX."""
     if isinstance(part, Figure):
         return figures.save(part, folder / "figures" / stem)
-    files = {folder / "tables" / f"{stem}.csv": part.csv(), folder / "tables" / f"{stem}.tex": part.latex()}
+    files = {
+        folder / "tables" / f"{stem}.csv": _with_interval_columns(part).csv(),
+        folder / "tables" / f"{stem}.tex": _with_interval_rows(part).latex(),
+    }
     for path, text in files.items():
         write(path, text)
     return list(files)
+
+
+def _interval_of(entry: Entry) -> Sequence[float] | None:
+    """Give the interval of a table's entry, if it has one."""
+    return entry.interval if isinstance(entry, Number) else None
+
+
+def _with_interval_columns(table: Table) -> Table:
+    """Add, after a table's last column, `NAME low` and `NAME high` for each column that has intervals."""
+    header = list(table.header)
+    rows = [list(row) for row in table.rows]
+    for column, name in enumerate(table.header):
+        intervals = [_interval_of(row[column]) for row in table.rows]
+        if any(intervals):
+            header += [f"{name} low", f"{name} high"]
+            for row, interval in zip(rows, intervals, strict=True):
+                row += interval or (None, None)
+    return replace(table, header=header, rows=rows)
+
+
+def _with_interval_rows(table: Table) -> Table:
+    """Add, under each row that has intervals, a row that holds them, so that a printed table stays narrow."""
+    rows: list[Sequence[Entry]] = []
+    for row in table.rows:
+        rows.append(row)
+        if any(map(_interval_of, row)):
+            rows.append([f"({entry.spread})" if isinstance(entry, Number) and entry.interval else "" for entry in row])
+    return replace(table, rows=rows, note=f"{table.note} Ranges in brackets are 95% intervals.".strip())
 
 
 def _parts(kind: str, cells: list[CellRecord], targets: list[str], pictures: Any) -> Iterator[Part]:
@@ -168,8 +203,9 @@ def _size_table(dataset: OnDataset) -> Table:
     for name, size in dataset.sizes.items():
         parameters = Number(size["parameters"] / 1e6, ".2f")
         costs = [Number(size["gflops"], ".1f"), Number(size["megabytes"], ".1f")]
-        rows.append([name, parameters, *costs, Number(size.get("map")), Number(size.get("map50"))])
-    note = "In float32, on one square image. A model without mAP was not trained here."
+        accuracy = [Number(size.get("map"), interval=size.get("map_interval")), Number(size.get("map50"))]
+        rows.append([name, parameters, *costs, *accuracy])
+    note = "In float32, on one square image. A model without mAP is untrained, and is listed for its size alone."
     return Table("Sizes", ["model", "parameters (M)", "GFLOPs", "MB", "mAP", "mAP50"], rows, note)
 
 

@@ -1,11 +1,12 @@
 """Running a spec on one of its datasets."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
-from advyolo.core.errors import require
+from advyolo.core.errors import InputError, require
 from advyolo.detectors.handles import Model
 from advyolo.detectors.yolo.detector import YoloDetector
 from advyolo.engine import gallery
@@ -22,103 +23,154 @@ from advyolo.paper.study.spec import BEST, PlannedCell, Spec
 from advyolo.results.study_result import OnDataset, StudyPart
 from advyolo.training.job import Training
 
-_MOST_SURFACES = 4
-_MOST_PANELS = 24
+# For each kind of picture: the function that makes it, and the largest number of attacks that it shows.
+_PICTURES = {"gallery": (gallery.under_each, 23), "surfaces": (gallery.surfaces, 4)}
+
+
+class GridResult(NamedTuple):
+    """What a spec gave on one dataset. `pictures` are by study, and `computed` counts the cells that had work to do."""
+
+    record: OnDataset
+    pictures: dict[str, Any]
+    computed: int
 
 
 class Grid:
-    """Making one checks the data and the given models, so that bad input shows before any long work."""
+    """A spec on the dataset called `name`.
+
+    `models` holds the models that exist so far, and `trainings` says how to make those that have no file. Making a
+    grid checks the data and the existing models, so that bad input shows before any long work.
+    """
 
     def __init__(self, spec: Spec, name: str, folder: Path, workers: Workers) -> None:
         self.spec = spec
         self.name = name
         self._folder = folder
-        (source, split) = spec.datasets[name]
-        untrained = [model for model in spec.models if model not in spec.files]
-        options: Options = {"split": split, "limit": spec.limit, "imgsz": spec.imgsz, "device": str(workers.device)}
-        self._setup = setup = replace(Setup.open(source, options, training=bool(untrained)), workers=workers)
-        require(setup.dataset.labelled, f"{setup.dataset.path}: a study needs labels")
-        self.trainings = {
-            model: Training(model, setup.train_set, spec.recipe) for model in untrained if setup.train_set
+        self._data = spec.datasets[name]
+        to_train = [model for model in spec.models if model not in self._data.model_files]
+        options: Options = {
+            "split": self._data.split,
+            "limit": spec.limit,
+            "imgsz": spec.imgsz,
+            "device": str(workers.device),
         }
-        self.models: dict[str, Model] = {}
-        self._open_models()
+        setup = Setup.open(self._data.reader, options, training=bool(to_train))
+        require(setup.dataset.labelled, f"{setup.dataset.path}: a study needs labels")
+        self._setup = replace(setup, workers=workers)
+        self.trainings: dict[str, Training] = {}
+        for model in to_train:
+            if setup.train_set is None:
+                raise InputError(f"{setup.dataset.path}: has too few images to train on; add --model {model}=PATH")
+            self.trainings[model] = Training(model, setup.train_set, spec.recipe)
+        self.models = self._existing_models()
         for planned in spec.cells:
-            given = tuple(self.models[model] for model in planned.sources if model in self.models)
-            setup.check(Cell(planned.attack, given, planned.seed))
+            sources = tuple(self.models[source] for source in planned.sources if source in self.models)
+            self._setup.check(Cell(planned.attack, sources, planned.seed))
 
     def train(self) -> None:
+        """Train the models that do not exist yet, and add them to `models`."""
         train_and_keep(self._folder, self.trainings, self._setup.workers)
-        self._open_models()
+        self.models = self._existing_models()
 
     def experiment(self, journal: Journal) -> Experiment:
+        """Give the experiment on the targets that exist so far.
+
+        All of them see the same pixels, framed for the largest input size among them, so one attack serves them all.
+        """
         targets = [self.models[name] for name in self.spec.targets if name in self.models]
         return Experiment(replace(self._setup, targets=targets), self._folder, journal, keep_images=True)
 
-    def cell(self, planned: PlannedCell, best: str) -> Cell:
-        return Cell(planned.attack, tuple(self.models[best if n == BEST else n] for n in planned.sources), planned.seed)
-
-    def best(self, experiment: Experiment) -> str:
+    def best_target(self, experiment: Experiment) -> str:
+        """Name the target with the highest clean mAP."""
         clean = experiment.clean(experiment.setup.targets)
         return max(clean, key=lambda name: clean[name].map.point)
 
-    def run(self, journal: Journal) -> tuple[OnDataset, dict[str, Any], int]:
-        """The figures, the pictures, and how many cells had work to do."""
+    def cell(self, planned: PlannedCell, best_target: str) -> Cell:
+        """Turn a planned cell into one that can run, with models in place of its sources' names."""
+        names = [best_target if name == BEST else name for name in planned.sources]
+        return Cell(planned.attack, tuple(self.models[name] for name in names), planned.seed)
+
+    def run(self, journal: Journal) -> GridResult:
+        """Run the cells that the journal lacks, and gather the results of all. The models must have been trained."""
         experiment = self.experiment(journal)
         targets = experiment.setup.targets
-        best = self.best(experiment)
-        cells = {planned: self.cell(planned, best) for planned in self.spec.cells}
-        distinct = list(dict.fromkeys(cells.values()))
-        computed = sum(not experiment.is_done(cell, targets) for cell in distinct)
-        results = dict(zip(distinct, experiment.run(distinct, targets), strict=True))
+        best = self.best_target(experiment)
+        # Two planned cells are one cell if one names the best target and the other says `best`.
+        cells = list(dict.fromkeys(self.cell(planned, best) for planned in self.spec.cells))
+        computed = sum(not experiment.is_done(cell, targets) for cell in cells)
+        results = experiment.run(cells, targets)
+
+        positions = {cell: position for position, cell in enumerate(cells)}
         studies = {}
         pictures = {}
         for title, study in self.spec.studies.items():
-            mine = list(dict.fromkeys(cells[planned] for planned in study.cells))
-            studies[title] = StudyPart(show=list(study.show), cells=[distinct.index(cell) for cell in mine])
-            pictured = [results[c] for c in mine if c.attack.eps == mine[0].attack.eps and c.seed == mine[0].seed]
-            pictures[title] = _pictures(experiment, pictured, study.show)
-        figures = OnDataset(
+            in_study = list(dict.fromkeys(positions[self.cell(planned, best)] for planned in study.cells))
+            studies[title] = StudyPart(show=list(study.show), cells=in_study)
+            pictures[title] = _pictures(experiment, [results[position] for position in in_study], study.show)
+        record = OnDataset(
             dataset=experiment.setup.dataset_record(),
             models=experiment.setup.model_records(self.models.values()),
             clean={name: score.record() for name, score in experiment.clean(targets).items()},
             sizes=self._sizes(experiment),
-            cells=[result.record() for result in results.values()],
+            cells=[result.record() for result in results],
             studies=studies,
         )
-        return figures, pictures, computed
+        return GridResult(record, pictures, computed)
 
     def _sizes(self, experiment: Experiment) -> dict[str, Any]:
-        def size(origin: Path | str, imgsz: int) -> dict[str, Any]:
-            built = building.build(origin, experiment.dataset.names) if isinstance(origin, str) else None
-            return size_of_network(built or checkpoints.load(Path(origin)).network, imgsz)
-
+        """Give the size and the clean mAP of each YOLO model, and the size alone of the spec's other `sizes`."""
         sizes = {}
         clean = experiment.clean(list(self.models.values()))
         for name, model in self.models.items():
-            if isinstance(detector := model.load(experiment.workers.device), YoloDetector):
-                sizes[name] = experiment.kept(partial(size, Path(model.where), detector.imgsz), "size", model.identity)
-                sizes[name] |= {"map": clean[name].accuracy.map, "map50": clean[name].accuracy.map50}
-        for name in (name for name in self.spec.sizes if name not in sizes):
-            sizes[name] = experiment.kept(partial(size, name, experiment.framing.imgsz), "size", name)
+            detector = model.load(experiment.workers.device)
+            if isinstance(detector, YoloDetector):
+                measure = partial(_size_of_checkpoint, Path(model.where), detector.imgsz)
+                size = experiment.kept(measure, "size", model.identity)
+                score = clean[name].record()
+                sizes[name] = size | {"map": score.map, "map_interval": score.map_interval, "map50": score.map50}
+        for name in self.spec.sizes:
+            if name not in sizes:
+                measure = partial(_size_when_built, name, experiment.dataset.names, experiment.framing.imgsz)
+                sizes[name] = experiment.kept(measure, "size", name)
         return sizes
 
-    def _open_models(self) -> None:
-        for name in self.spec.models:
-            training = self.trainings.get(name)
-            paths = (kept_model(self._folder, training), training.cached_path) if training else ()
-            if path := self.spec.files.get(name) or next(filter(Path.exists, paths), None):
-                self.models[name] = self._setup.model(path, name)
+    def _existing_models(self) -> dict[str, Model]:
+        """Open, by name, the models that are given as files or have been trained."""
+        files = {name: self._file_of(name) for name in self.spec.models}
+        return {name: self._setup.model(file, name) for name, file in files.items() if file}
+
+    def _file_of(self, name: str) -> Path | None:
+        """Find a model's file: the given one, the run folder's copy or the cache's. None if it is yet to be trained."""
+        if name in self._data.model_files:
+            return self._data.model_files[name]
+        training = self.trainings[name]
+        for path in (kept_model(self._folder, training), training.cached_path):
+            if path.exists():
+                return path
+        return None
 
 
-def _pictures(experiment: Experiment, results: list[CellResult], show: tuple[str, ...]) -> dict[str, Any]:
-    sources = {s.name for result in results for s in result.cell.sources}
+def _size_of_checkpoint(path: Path, imgsz: int) -> dict[str, Any]:
+    """Measure the network in a file."""
+    return size_of_network(checkpoints.load(path).network, imgsz)
+
+
+def _size_when_built(name: str, classes: Sequence[str], imgsz: int) -> dict[str, Any]:
+    """Measure an untrained network that is built for these classes."""
+    return size_of_network(building.build(name, classes), imgsz)
+
+
+def _pictures(experiment: Experiment, results: list[CellResult], show: Sequence[str]) -> dict[str, Any]:
+    """Make the pictures that a study shows, of its cells with the first ε and seed, on a black-box target if any."""
+    first = results[0].cell
+    pictured = [each for each in results if each.cell.attack.eps == first.attack.eps and each.cell.seed == first.seed]
+    sources = {source.name for result in pictured for source in result.cell.sources}
     targets = experiment.setup.targets
     target = next((target for target in targets if target.name not in sources), targets[0])
-    kinds = {"gallery": (gallery.under_each, _MOST_PANELS - 1), "surfaces": (gallery.surfaces, _MOST_SURFACES)}
-    cells = [(result.cell.label, experiment.key_of(result.cell)) for result in results]
-    return {
-        kind: experiment.kept(partial(draw, experiment, results[:most], target), kind, cells, target.identity)
-        for kind, (draw, most) in kinds.items()
-        if kind in show
-    }
+    cell_keys = [(result.cell.label, experiment.key_of(result.cell)) for result in pictured]
+    pictures = {}
+    for kind, (make, max_attacks) in _PICTURES.items():
+        if kind in show:
+            compute = partial(make, experiment, pictured[:max_attacks], target)
+            pictures[kind] = experiment.kept(compute, kind, cell_keys, target.identity)
+    return pictures
