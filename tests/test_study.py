@@ -2,6 +2,7 @@ import csv
 import json
 import shutil
 from dataclasses import replace
+from importlib import import_module
 
 import pytest
 from helpers import fingerprint, put
@@ -45,6 +46,8 @@ def spec(world, tmp_path):
 def test_a_study_computes_only_what_changed(spec, world, tmp_path, monkeypatch, cli):
     out, attacked, scored = tmp_path / "out", set(), set()
     monkeypatch.setenv("ADVYOLO_CACHE", str(tmp_path / "cache"))
+    # Drawing takes most of the time, so the report is written only once, at the end.
+    monkeypatch.setattr(import_module("advyolo.commands.study"), "write_study_report", lambda *_: [])
     attack, detect = Task._attacked, Task._detected
     monkeypatch.setattr(Task, "_attacked", lambda task, *a: (attacked.add(task.variant.label), attack(task, *a))[1])
     monkeypatch.setattr(
@@ -55,8 +58,6 @@ def test_a_study_computes_only_what_changed(spec, world, tmp_path, monkeypatch, 
     assert all(row["seconds"] > 0 and not row["done"] for row in plan)
 
     assert advyolo.study(spec, out)["computed"] == 6
-    assert {path.suffix for path in (out / "figures").iterdir()} == {".pdf", ".svg"}
-    assert r"\%{*}" in (out / "tables" / "scenes-methods-table.tex").read_text()
     before = fingerprint(out, "*.png"), (out / "results.json").read_text()
 
     attacked.clear(), scored.clear()
@@ -69,8 +70,9 @@ def test_a_study_computes_only_what_changed(spec, world, tmp_path, monkeypatch, 
     assert attacked == {"mi-fgsm ε=8 b"}
     assert [sum(name == model for name, _ in scored) for model in "ab"] == [1, 7]
 
-    (out / "report.html").unlink()
     assert cli("report", out).status == 0
+    assert {path.suffix for path in (out / "figures").iterdir()} == {".pdf", ".svg"}
+    assert r"\%{*}" in (out / "tables" / "scenes-methods-table.tex").read_text()
     assert "Study: spec" in (out / "report.html").read_text()
     assert json.loads((out / "results.json").read_text())["format"] == 1
 

@@ -1,3 +1,6 @@
+# Studies 3 to 5 of paper-small on SSDD, which has ships in radar images. It must be on disk: add --data PATH.
+# A dry run estimates 7.5 hours of one core, 5 of them for training; a whole run has not been timed.
+# To use a model that is already trained on SSDD, add --model NAME=PATH.
 datasets: {ssdd: ssdd}
 limit: 48
 train: {epochs: 5}

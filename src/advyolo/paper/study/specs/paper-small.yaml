@@ -1,3 +1,8 @@
+# The paper's nine studies on nano models and 48 validation images. The ninth is the table of sizes.
+# A dry run estimates 11.5 hours of one core, 5 of them for training; a whole run has not been timed.
+# To use a model that is already trained, add --model NAME=PATH.
+# At the paper's ε = 20 every method takes nearly all from these models, so each study also runs at ε = 4, which tells
+# the methods apart.
 datasets: {nwpu: nwpu}
 limit: 48
 train: {epochs: 5}
