@@ -126,6 +126,7 @@ def test_a_sound_audit_passes_against_itself(sound, cli):
         (squares, {"white_box": False}, ["lacks white-box at ε = 1", "was not measured"]),
         (analytic.function, {}, ["lacks white-box at ε = 1", "was not measured"]),
         (squares, {"white_box": False, "knows": "data"}, ["a lesser one"]),
+        (squares, {"white_box": False, "region": "background"}, ["may change only the background"]),
         (squares, {"white_box": False, "confidence": 0.01}, ["different confidences"]),
     ],
 )

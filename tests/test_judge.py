@@ -50,6 +50,7 @@ DOUBTFUL = {
     "too little effort": ({"full_effort": False}, {}, Cause.TOO_LITTLE_EFFORT),
     "few images with objects": ({"with_objects": 29}, {}, Cause.FEW_IMAGES),
     "no budget": ({"eps": 0}, {"budgets": [0], "headline_eps": 0}, Cause.NO_BUDGET),
+    "a source that failed": ({}, {"lacks_a_source": True}, Cause.NOT_MEASURED),
     "unfinished": ({}, {"finished": False}, Cause.UNFINISHED),
     "a half-tested attack": ({}, {"checks": UNTESTED | {checks.ATTACK_TESTS[0]: True}}, Cause.ATTACK_UNTESTED),
     "an untested attack": ({}, {"checks": UNTESTED}, Cause.ATTACK_UNTESTED),
@@ -69,7 +70,7 @@ EACH_THRESHOLD = [
 
 
 @pytest.mark.parametrize("case", DOUBTFUL)
-def test_a_doubt_keeps_a_kind_figure_from_any_fate_or_gate_but_not_a_loss(case):
+def test_a_doubt_keeps_a_favourable_figure_from_any_fate_or_gate_but_not_a_loss(case):
     measured, audit, cause = DOUBTFUL[case]
     kind = evidence(attack(**measured), level(1), **audit)
     assert [doubt.cause for doubt in doubts_on_audit(kind)] == [cause]
@@ -89,11 +90,17 @@ def test_a_detector_that_finds_nothing_at_the_confidence_passes_nothing():
     assert "finds no object" in gate.missed(blind, Thresholds(min_map=0))[-1]
 
 
-def test_a_fallen_detector_needs_a_tested_attack_only_to_pass_a_gate():
-    fallen = evidence(attack(asr=0.6), checks=UNTESTED)
-    assert doubts_on_audit(fallen) == []
-    assert gate.missed(fallen, Thresholds(max_asr=0.9)) == ["m: the attack itself has not been tested on it"]
-    assert gate.missed(replace(fallen, checks=ALL_CHECKS_PASSED), Thresholds(max_asr=0.9)) == []
+def test_only_an_attack_that_takes_nearly_everything_needs_no_test():
+    assert doubts_on_audit(evidence(attack(asr=0.91), checks=UNTESTED)) == []
+    halved = evidence(attack(asr=0.89), checks=UNTESTED)
+    assert gate.missed(halved, Thresholds(max_asr=0.95)) == ["m: the attack itself has not been tested on it"]
+
+
+def test_an_attack_on_fewer_images_fails_a_gate_only_where_it_clearly_misses():
+    noisy = attack(invented=1, eps=2, images=32)
+    noisy.score["false_alarms_per_image_interval"] = [20, 36]
+    measured = evidence(attack(asr=0.3), noisy)
+    assert [bool(gate.missed(measured, Thresholds(max_false_alarms=most))) for most in (19, 21)] == [True, False]
 
 
 # The clean mAP is 0.6, and 900 of 1,000 objects are found: 450 of 500 in each of the classes ship and car.
@@ -205,7 +212,7 @@ def test_each_check_passes_and_fails(check, measurements, passes):
     [(0.31, 0.9, 0, True), (0.28, 0.9, 0.1, False), (0.28, 0.9, 0.95, True), (0.28, 0.47, 0.1, True), (0, 0, 0, False)],
 )
 def test_a_poor_source_is_good_enough_on_hard_data_or_if_it_does_harm(source, target, asr, passes):
-    assert (not checks.source_is_good("s", source, evidence(map50=target), [transfer(asr)])) is passes
+    assert (not checks.findings_on_source("s", source, evidence(map50=target), [transfer(asr)])) is passes
 
 
 @pytest.mark.parametrize(

@@ -7,7 +7,7 @@ from advyolo.auditing.attackers.base import Attacker, AttackRun
 from advyolo.auditing.stopping import Goal
 from advyolo.auditing.target_audit import TargetAudit
 from advyolo.judge import gate
-from advyolo.judge.doubts import has_fallen
+from advyolo.judge.doubts import has_collapsed
 from advyolo.judge.evidence import COMBINED_NAME
 from advyolo.judge.measurement import AttackMeasurement
 from advyolo.judge.worst_case import available_to, budgets_tried, halving_bracket, strongest_tried, worst_case
@@ -19,9 +19,9 @@ _LARGEST_SEARCHED_EPS = 32
 
 def measure_attacker(audit: TargetAudit, attacker: Attacker) -> None:
     """Let one attacker attack within each of its budgets, those that matter most first."""
+    inspection.score_sources(audit, attacker)
     for eps in budgets_of(audit, attacker):
         _grow(audit, attacker, eps, goal_of(audit, attacker, eps))
-    inspection.score_sources(audit, attacker)
 
 
 def conclude(audit: TargetAudit) -> None:
@@ -30,13 +30,13 @@ def conclude(audit: TargetAudit) -> None:
     This is repeated whenever a later attacker may have changed the worst case, and then costs next to nothing.
     """
     combine_all(audit)
-    attacker = _strongest_attacker(audit)
+    attacker = _attacker_behind_verdict(audit)
     if attacker is None:
         return
     if attacker.knows is audit.plan.knows:
         for eps in _decisive_budgets(audit):
             _grow(audit, attacker, eps, stopping.VERDICT)
-        if any(_may_be_kind(audit, eps) for eps in _decisive_budgets(audit)):
+        if any(_may_be_favourable(audit, eps) for eps in _decisive_budgets(audit)):
             inspection.test_attack(audit, attacker)
     if not any(audit.attack_tests.values()):  # with a faulty attack, the search would mean nothing
         _search_halving_eps(audit, attacker)
@@ -55,10 +55,10 @@ def goal_of(audit: TargetAudit, attacker: Attacker, eps: int) -> Goal:
     """Choose how precisely to measure one attacker within one ε."""
     if not attacker.uses_gradients or eps not in _decisive_budgets(audit):
         return stopping.SIDE_FIGURE
-    return stopping.VERDICT if attacker.knows is strongest_available(audit) else stopping.OTHER_ATTACKER
+    return stopping.VERDICT if attacker.knows is most_knowledge_at_hand(audit) else stopping.OTHER_ATTACKER
 
 
-def strongest_available(audit: TargetAudit) -> Knowledge | None:
+def most_knowledge_at_hand(audit: TargetAudit) -> Knowledge | None:
     """Return what the best-informed attacker knows who can run, up to the one faced."""
     able = [each.knows for each in audit.attackers if each.uses_gradients]
     return max(filter(audit.plan.knows.includes, able), key=lambda knows: knows.rank, default=None)
@@ -79,28 +79,36 @@ def _decisive_budgets(audit: TargetAudit) -> list[int]:
 
 def _grow(audit: TargetAudit, attacker: Attacker, eps: int, goal: Goal) -> None:
     """Attack ever more images within one ε, until the attacker's worst case meets the goal."""
-    is_faced = attacker.knows is audit.plan.knows and goal is stopping.VERDICT
+    is_decisive = attacker.knows is audit.plan.knows and goal is stopping.VERDICT
     for images in audit.steps(goal):
-        sample = audit.on(images)
-        audit.record_attacks(attacker.attack(sample, eps))
-        _combine(audit, attacker.knows, eps)
-        if is_faced and _may_be_kind(audit, eps):
-            audit.record_attacks(attacker.attack_further(sample, eps))
-            _combine(audit, attacker.knows, eps)
-        evidence = audit.evidence()
-        worst = worst_case(evidence.attacks, attacker.knows, eps)
-        assert worst is not None
-        undecided = gate.undecided(evidence, audit.plan.thresholds) if is_faced else []
-        gate_is_open = eps == max(evidence.budgets) and any(isinstance(each, AttackMeasurement) for each in undecided)
-        if goal.is_met(worst.loss, audit.clean_on[str(images)], gate_is_open):
+        _attack(audit, attacker, eps, images, is_decisive)
+        worst = worst_case(audit.evidence().attacks, attacker.knows, eps)
+        gate_is_open = is_decisive and _gate_needs_more_images(audit, eps)
+        if worst is None or goal.is_met(worst.loss, audit.clean_on[str(images)], gate_is_open):
             return
 
 
-def _may_be_kind(audit: TargetAudit, eps: int) -> bool:
-    """Say whether the audit may yet favour the target within `eps`: it has not fallen, or could still pass the gate."""
+def _attack(audit: TargetAudit, attacker: Attacker, eps: int, images: int, is_decisive: bool) -> None:
+    """Attack the first so many images. Where the outcome hangs on it and the target stands, try further attacks."""
+    sample = audit.on(images)
+    audit.record_attacks(attacker.attack(sample, eps))
+    _combine(audit, attacker.knows, eps)
+    if is_decisive and _may_be_favourable(audit, eps):
+        audit.record_attacks(attacker.attack_further(sample, eps))
+        _combine(audit, attacker.knows, eps)
+
+
+def _gate_needs_more_images(audit: TargetAudit, eps: int) -> bool:
+    """Say whether the gate, which is judged at the largest ε, still hangs on the attacks within this one."""
+    undecided = gate.undecided(audit.evidence(), audit.plan.thresholds)
+    return eps == max(audit.plan.budgets) and any(isinstance(each, AttackMeasurement) for each in undecided)
+
+
+def _may_be_favourable(audit: TargetAudit, eps: int) -> bool:
+    """Say whether the audit may yet favour the target within `eps`: it has not collapsed, or may pass the gate."""
     evidence = audit.evidence()
     thresholds = audit.plan.thresholds
-    return not has_fallen(evidence, eps) or (bool(thresholds) and not gate.is_lost(evidence, thresholds))
+    return not has_collapsed(evidence, eps) or (bool(thresholds) and not gate.is_lost(evidence, thresholds))
 
 
 def _combine(audit: TargetAudit, knows: Knowledge, eps: int) -> None:
@@ -133,8 +141,8 @@ def _own_runs(audit: TargetAudit, runs: Sequence[AttackRun], knows: Knowledge, e
     return [run for run in at_budget if run.cell.knowledge_of(audit.target.name) is knows]
 
 
-def _strongest_attacker(audit: TargetAudit) -> Attacker | None:
-    """Return the attacker behind the verdict: of those who know most, the one whose sources do most harm."""
+def _attacker_behind_verdict(audit: TargetAudit) -> Attacker | None:
+    """Return, of the attackers who know most and have attacked, the one whose sources do most harm."""
     evidence = audit.evidence()
     knows = strongest_tried(evidence.attacks, audit.plan.knows)
     candidates = [each for each in audit.attackers if each.knows is knows and each.gradient_models()]

@@ -23,7 +23,7 @@ from advyolo.results.knowledge import Knowledge, Obstacle
 from advyolo.results.measures import ScoreRecord
 from advyolo.results.weather import ConditionRecord
 
-_BY_TARGET = ("scores", "asr", "asr_interval", "knows", "full_effort")  # the fields of a record that are by target
+_BY_TARGET = ("scores", "asr", "asr_interval", "knows", "full_effort", "ids")  # a record's fields by target
 
 
 def audit_result(
@@ -214,4 +214,8 @@ def _untested(audit: TargetAudit, out_of_time: bool) -> list[Untested]:
     attacks = audit.evidence().attacks
     if not audit.plan.budgets:
         return [Untested(knows, Obstacle.NO_ATTACKS, "--no-attacks was given") for knows in Knowledge]
-    return [reasons[knows] for knows in Knowledge if knows in reasons and not budgets_tried(attacks, knows)]
+    in_order = [reasons[knows] for knows in Knowledge if knows in reasons]
+    # A failed training is told even if another source of the same attacker has attacked.
+    return [
+        each for each in in_order if each.obstacle is Obstacle.TRAINING_FAILED or not budgets_tried(attacks, each.knows)
+    ]

@@ -8,7 +8,7 @@ from advyolo.auditing.stopping import Goal
 from advyolo.auditing.target_audit import TargetAudit
 from advyolo.engine.cells import Cell
 from advyolo.engine.variants import CLEAN, Conditioned
-from advyolo.judge.doubts import has_fallen
+from advyolo.judge.doubts import has_collapsed
 from advyolo.judge.measurement import Measurement
 from advyolo.judge.worst_case import worst_case
 
@@ -68,8 +68,8 @@ def _conclusion(audit: TargetAudit, attacker: Attacker) -> float:
     """Estimate the further attacks and the search for the halving ε, on a target that has withstood this attacker."""
     eps = audit.plan.headline_eps
     cells = attacker.cells(eps)
-    is_strongest = attacker.knows is attacking.strongest_available(audit) and attacker.uses_gradients
-    if not is_strongest or (attacker.in_first_look and (not audit.attacks or has_fallen(audit.evidence(), eps))):
+    is_strongest = attacker.knows is attacking.most_knowledge_at_hand(audit) and attacker.uses_gradients
+    if not is_strongest or (attacker.in_first_look and (not audit.attacks or has_collapsed(audit.evidence(), eps))):
         return 0
     images = audit.steps(stopping.SIDE_FIGURE)[0]
     return (1 + _SEARCHED_BUDGETS) * images * _seconds_per_image(audit, attacker, cells[-1], cells)

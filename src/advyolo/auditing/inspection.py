@@ -9,6 +9,7 @@ from advyolo.auditing import stopping
 from advyolo.auditing.attackers.base import Attacker
 from advyolo.auditing.target_audit import TargetAudit
 from advyolo.core.errors import InputError
+from advyolo.core.runtime import stopping_at
 from advyolo.detectors.handles import Model
 from advyolo.engine.experiment import Experiment
 from advyolo.judge import checks
@@ -84,7 +85,9 @@ def _test_gradients(experiment: Experiment, model: Model, seed: int) -> dict[str
     (source,) = experiment.setup.linked_sources([model])
     images = [experiment.framing.pixels(sample) for sample in samples]
     objects = [experiment.framing.boxes(sample) for sample in samples]
-    return check_attack(model.load(device), source, images, objects, seed=seed, confidence=experiment.confidence)
+    experiment.workers.check_deadline()
+    with stopping_at(experiment.workers.deadline):
+        return check_attack(model.load(device), source, images, objects, seed=seed, confidence=experiment.confidence)
 
 
 def _gradients(audit: TargetAudit) -> Outcome:
@@ -118,7 +121,7 @@ def _sources_are_good(audit: TargetAudit, evidence: Evidence) -> Outcome:
         return NotRun("there is no source")
     findings = []
     for source, map50 in audit.source_map50.items():
-        findings += checks.source_is_good(source.name, map50, evidence, attacks_from(audit, [source]))
+        findings += checks.findings_on_source(source.name, map50, evidence, attacks_from(audit, [source]))
     return findings
 
 

@@ -104,7 +104,7 @@ def _face(audit: TargetAudit, attacker: Attacker, trainer: BackgroundTrainer) ->
     if _has_its_sources(audit, attacker, trainer):
         attacking.measure_attacker(audit, attacker)
     others = [each for each in audit.waiting if each is not attacker]
-    if not any(each.knows is attacking.strongest_available(audit) for each in others):
+    if not any(each.knows is attacking.most_knowledge_at_hand(audit) for each in others):
         attacking.conclude(audit)
     attacking.combine_all(audit)
     audit.waiting = others

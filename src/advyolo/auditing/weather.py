@@ -40,6 +40,7 @@ def score_conditions(audit: TargetAudit, conditions: Sequence[Condition], images
         asr = scores[name].map.lost_from(clean.map)
         record = ConditionRecord(
             id=sample.id_of(variant),
+            ids={name: sample.id_of(variant)},
             name=condition.name,
             level=condition.level,
             value=condition.value,

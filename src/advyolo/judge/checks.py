@@ -1,6 +1,7 @@
 """Checks on the audit itself, which catch a broken measurement before its figures are believed.
 
-Those here need only measurements. `auditing/inspection.py` has the ones that must look at a model or an image.
+Each returns its findings, so it passes if there are none. Those here need only measurements.
+`auditing/inspection.py` has the ones that must look at a model or an image.
 """
 
 from collections.abc import Sequence
@@ -65,8 +66,8 @@ def stronger_than_noise(evidence: Evidence) -> Outcome:
     compared = False
     findings = []
     for eps in evidence.budgets:
-        attack = _strongest(evidence.attacks, Origin.GRADIENTS, evidence.knows, eps)
-        noise = _strongest(evidence.attacks, Origin.NOISE, evidence.knows, eps)
+        attack = _best_attack(evidence.attacks, Origin.GRADIENTS, evidence.knows, eps)
+        noise = _best_attack(evidence.attacks, Origin.NOISE, evidence.knows, eps)
         if not (attack and noise) or attack.asr.value is None:
             continue
         compared = True
@@ -84,8 +85,8 @@ def white_box_is_stronger(evidence: Evidence) -> Outcome:
     transferred = [attack for attack in evidence.attacks if not attack.white_box]
     compared = False
     for eps in evidence.budgets:
-        white_box = _strongest(own, Origin.GRADIENTS, Knowledge.WEIGHTS, eps)
-        transfer = _strongest(transferred, Origin.GRADIENTS, Knowledge.WEIGHTS, eps)
+        white_box = _best_attack(own, Origin.GRADIENTS, Knowledge.WEIGHTS, eps)
+        transfer = _best_attack(transferred, Origin.GRADIENTS, Knowledge.WEIGHTS, eps)
         if not (white_box and transfer):
             continue
         compared = True
@@ -97,8 +98,10 @@ def white_box_is_stronger(evidence: Evidence) -> Outcome:
     return [] if compared else NotRun("it needs a white-box and a transfer attack on one target")
 
 
-def source_is_good(source: str, source_map50: float, evidence: Evidence, attacks: Sequence[Measurement]) -> list[str]:
-    """Guard against a source too poor to attack from, unless its `attacks` prove it by halving the target's mAP.
+def findings_on_source(
+    source: str, source_map50: float, evidence: Evidence, attacks: Sequence[Measurement]
+) -> list[str]:
+    """Return a finding if a source is too poor to attack from, unless its `attacks` halve the target's mAP.
 
     On hard data no network is accurate, so half of the target's own mAP50 is also good enough.
     """
@@ -131,7 +134,7 @@ def enough_images(evidence: Evidence) -> Outcome:
     return [f"The intervals can be trusted from {LEAST_IMAGES} images that hold objects, and this audit has {count}."]
 
 
-def _strongest(
+def _best_attack(
     attacks: Sequence[AttackMeasurement], origin: Origin, knows: Knowledge, eps: int
 ) -> AttackMeasurement | None:
     """Return the attack of one origin that leaves the lowest mAP at this very ε."""

@@ -74,7 +74,7 @@ def _paired_targets(first: AuditResult, second: AuditResult) -> dict[str, str]:
 def _check_can_be_gated(first: AuditResult, second: AuditResult, max_drop: float) -> None:
     """Refuse `--max-drop` for audits whose figures do not mean the same."""
     require(0 <= max_drop <= 1, "--max-drop is a difference of mAP, 0 to 1")
-    require(not (first.pending or second.pending), "--max-drop needs two finished audits")
+    require(first.is_finished and second.is_finished, "--max-drop needs two finished audits")
     require(
         first.dataset.labelled and second.dataset.labelled,
         "--max-drop needs labels: without them, each detector is scored against its own detections",
@@ -143,7 +143,7 @@ def _difference(before: Estimate, after: Estimate, is_paired: bool) -> Differenc
 def _drops(changes: Sequence[Change], max_drop: float, is_same_detector: bool) -> Iterator[str]:
     """Yield a reason for each figure that fell too far. Where the detector changed, what cannot be judged fails too."""
     for change in changes:
-        if is_same_detector and not change.real:
+        if is_same_detector and not change.real:  # it cannot have got worse, so only the test differs
             continue
         figures = {
             "mAP": (change.difference, change.interval),
@@ -178,6 +178,8 @@ def _gaps(first: AuditResult, second: AuditResult, lacking: Sequence[tuple[str, 
         reasons.append(f"the second audit lacks {'; '.join(named[:3])}{more}")
     if not second.knows.includes(first.knows):
         reasons.append(f"the first audit faces the attacker who knows `{first.knows}`, and the second a lesser one")
+    if second.settings.get("region") not in (None, first.settings.get("region")):
+        reasons.append(f"the second audit's attacker may change only the {second.settings['region']}")
     if first.settings["confidence"] != second.settings["confidence"]:
         reasons.append("the audits count objects at different confidences")
     return reasons

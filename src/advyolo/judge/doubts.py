@@ -1,6 +1,6 @@
 """The one rule that decides what an audit has shown. The verdicts, the thresholds and `--max-drop` all ask it.
 
-A loss proves itself, since the changed images are there. A kind figure is shown only if there is no doubt about it,
+A loss proves itself, since the changed images are there. A favourable figure is shown only if there is no doubt about it,
 so a doubtful figure can fail a gate, but never pass one.
 """
 
@@ -11,9 +11,10 @@ from enum import Enum, auto
 from advyolo.judge.checks import ATTACK_TESTS, LEAST_IMAGES, CheckName
 from advyolo.judge.evidence import Evidence
 from advyolo.judge.measurement import Measurement, Origin
-from advyolo.judge.worst_case import HALF, strongest_tried, worst_case
+from advyolo.judge.worst_case import strongest_tried, worst_case
 from advyolo.results.knowledge import Knowledge
 
+_COLLAPSED_FROM = 0.9  # of the mAP or of the found objects; an attack that takes this much has proved that it works
 _CHECKS_ON_WEATHER = (CheckName.TARGETS_ARE_GOOD, CheckName.IMAGES_ARE_UNSEEN)
 
 
@@ -51,7 +52,7 @@ def doubts_on_attacks(evidence: Evidence, eps: int) -> list[Doubt]:
     doubts += _failed_checks(evidence, [name for name in CheckName if name is not CheckName.ENOUGH_IMAGES])
     if not evidence.finished:
         doubts.append(UNFINISHED)
-    if not (doubts or has_fallen(evidence, eps) or attack_was_tested(evidence)):
+    if not (doubts or has_collapsed(evidence, eps) or attack_was_tested(evidence)):
         doubts.append(ATTACK_UNTESTED)
     return doubts
 
@@ -73,10 +74,10 @@ def doubts_on_audit(evidence: Evidence) -> list[Doubt]:
     return list(dict.fromkeys(doubts))
 
 
-def has_fallen(evidence: Evidence, eps: int) -> bool:
-    """Say whether the attacker faced takes half of the mAP, or of the found objects, within `eps`."""
+def has_collapsed(evidence: Evidence, eps: int) -> bool:
+    """Say whether the attacker faced takes nearly everything within `eps`, so that no better attack could matter."""
     worst = worst_case(evidence.attacks, evidence.knows, eps)
-    return worst is not None and (worst.loss.value or 0) >= HALF
+    return worst is not None and (worst.loss.value or 0) >= _COLLAPSED_FROM
 
 
 def attack_was_tested(evidence: Evidence) -> bool:
@@ -93,6 +94,8 @@ def _doubts_on_attacker(evidence: Evidence, eps: int) -> list[Doubt]:
         if attack.knows is knows and attack.eps == eps and attack.origin is Origin.GRADIENTS
     ]
     own = [attack for attack in tried if attack.full_effort]
+    if own and evidence.lacks_a_source:
+        return [Doubt(Cause.NOT_MEASURED, f"a source of the attacker who knows `{knows}` could not be trained")]
     if own:
         return _doubts_on_images([max(own, key=lambda attack: attack.images)])
     reason = f"the attacker who knows `{knows}` was not measured"

@@ -6,7 +6,7 @@ from typing import Any
 
 from advyolo.judge.measurement import AttackMeasurement, ConditionMeasurement, Measurement, Origin
 from advyolo.results.audit_result import AttackCell, AuditResult, Combination
-from advyolo.results.knowledge import Knowledge
+from advyolo.results.knowledge import Knowledge, Obstacle
 from advyolo.results.measures import ScoreRecord
 from advyolo.results.weather import ConditionRecord
 
@@ -33,6 +33,7 @@ class Evidence:
     headline_eps: int = 0
     conditions_asked: int = 0
     finished: bool = True
+    lacks_a_source: bool = False  # one of the faced attacker's sources could not be trained
 
 
 @dataclass(frozen=True)
@@ -75,7 +76,8 @@ class Baselines:
 
     def of_condition(self, record: ConditionRecord) -> ConditionMeasurement:
         """Make the measurement of one level of a condition."""
-        return ConditionMeasurement(id=record.id, **self._beside(record.scores[self.target]), condition=record)
+        own_id = record.ids.get(self.target, record.id)
+        return ConditionMeasurement(id=own_id, **self._beside(record.scores[self.target]), condition=record)
 
     def _beside(self, score: ScoreRecord) -> dict[str, Any]:
         """Put a score beside the clean scores on the same images."""
@@ -100,7 +102,8 @@ def evidence_of(result: AuditResult, target: str) -> Evidence:
         budgets=result.settings["eps"],
         headline_eps=result.headline_eps,
         conditions_asked=len(result.settings["conditions"]),
-        finished=not result.pending,
+        finished=result.is_finished,
+        lacks_a_source=result.obstacles.get(target, {}).get(result.knows) == Obstacle.TRAINING_FAILED,
     )
 
 

@@ -41,8 +41,8 @@ class Figure:
         """Half the width of the interval, which is infinite if there is none."""
         return (self.interval[1] - self.interval[0]) / 2 if self.interval else math.inf
 
-    def is_shown_within(self, lowest: float = -math.inf, highest: float = math.inf) -> bool:
-        """Say whether it is shown to lie within these bounds: by its whole interval if sampled, else by its value."""
+    def lies_within(self, lowest: float = -math.inf, highest: float = math.inf) -> bool:
+        """Say whether it lies within these bounds: by its whole interval if sampled, else by its value."""
         if self.value is None:
             return False
         if not self.sampled:

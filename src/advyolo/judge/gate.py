@@ -5,10 +5,10 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, fields
 from typing import Any
 
-from advyolo.judge.doubts import ATTACK_UNTESTED, attack_was_tested, doubts_on_audit
+from advyolo.judge.doubts import doubts_on_audit
 from advyolo.judge.evidence import Evidence
 from advyolo.judge.figure import Figure
-from advyolo.judge.measurement import AttackMeasurement, Measurement
+from advyolo.judge.measurement import Measurement
 from advyolo.judge.worst_case import available_to, worst_case
 
 EVERY_CLASS = ""
@@ -51,7 +51,7 @@ class Requirement:
     @property
     def is_met(self) -> bool:
         """Whether the figure is shown to meet the threshold."""
-        return self.figure.is_shown_within(self.lowest, self.highest)
+        return self.figure.lies_within(self.lowest, self.highest)
 
     @property
     def is_open(self) -> bool:
@@ -82,9 +82,6 @@ def missed(evidence: Evidence, thresholds: Thresholds) -> list[str]:
     unmet = [each for each in requirements(evidence, thresholds) if not each.is_met]
     reasons = [each.why_missed() for each in _worst_of_each_subject(unmet)]
     reasons += [doubt.reason for doubt in doubts_on_audit(evidence)]
-    # A lenient threshold may pass a detector that has fallen, whose verdict needed no test of the attack.
-    if not reasons and evidence.budgets and not attack_was_tested(evidence):
-        reasons.append(ATTACK_UNTESTED.reason)
     return [f"{evidence.target}: {reason}" for reason in reasons]
 
 
@@ -107,9 +104,9 @@ def requirements(evidence: Evidence, thresholds: Thresholds) -> list[Requirement
         if thresholds.max_condition_asr is not None:
             found.append(Requirement("ASR", condition, condition.asr, highest=thresholds.max_condition_asr))
             found.append(_on_hidden_objects(condition, thresholds.max_condition_asr))
-    for measurement in (evidence.clean, *evidence.conditions, *_attacks_faced(evidence)):
+    for measurement in (evidence.clean, *evidence.conditions):
         found += _on_operating_point(measurement, thresholds)
-    return found
+    return found + _on_each_attack(evidence, thresholds)
 
 
 def _on_attacker(evidence: Evidence, thresholds: Thresholds) -> Iterator[Requirement]:
@@ -140,17 +137,22 @@ def _map_less_hidden(measurement: Measurement) -> Figure:
     return Figure(clean_map * (1 - hidden.value), interval, hidden.sampled)
 
 
-def _attacks_faced(evidence: Evidence) -> list[AttackMeasurement]:
-    """Return the attacker's attacks that rest on as many images as its worst case.
+def _on_each_attack(evidence: Evidence, thresholds: Thresholds) -> list[Requirement]:
+    """Hold recall and false alarms under each of the attacker's attacks, since any may hurt one class most.
 
-    One may hurt a class, or invent objects, more than the worst case does.
+    An attack on fewer images than the worst case gets no more, so it counts only where it clearly misses.
     """
     eps = max(evidence.budgets, default=0)
     worst = worst_case(evidence.attacks, evidence.knows, eps)
     if worst is None:
         return []
     images = min(worst.by_map.images, worst.by_objects.images)
-    return [attack for attack in available_to(evidence.attacks, evidence.knows, eps) if attack.images >= images]
+    found = []
+    for attack in available_to(evidence.attacks, evidence.knows, eps):
+        found += [
+            each for each in _on_operating_point(attack, thresholds) if attack.images >= images or not each.is_open
+        ]
+    return found
 
 
 def _on_operating_point(measurement: Measurement, thresholds: Thresholds) -> Iterator[Requirement]:

@@ -104,7 +104,7 @@ def _level_result(measurement: ConditionMeasurement) -> LevelResult:
     """Record what one level does to the target."""
     condition = measurement.condition
     return LevelResult(
-        id=condition.id,
+        id=measurement.id,
         level=condition.level,
         value=condition.value,
         words=condition.words(),

@@ -5,7 +5,8 @@ from typing import NamedTuple
 
 from advyolo.core.tables import Number
 from advyolo.judge.advice import after_attacks
-from advyolo.judge.doubts import Cause, doubts_on_attacks
+from advyolo.judge.checks import ATTACK_TESTS
+from advyolo.judge.doubts import UNFINISHED, doubts_on_attacks
 from advyolo.judge.evidence import Evidence, evidence_of
 from advyolo.judge.fate import Fate, fate_under_attack
 from advyolo.judge.limits import first_class
@@ -27,7 +28,7 @@ def verdict(result: AuditResult, evidence: Evidence) -> Verdict:
     fate = fate_under_attack(evidence)
     step = after_attacks(result, evidence, fate)
     worst = worst_case(evidence.attacks, evidence.knows, evidence.headline_eps)
-    details = list(_doubts(evidence)) if fate is Fate.NOT_SHOWN else []
+    details = [_why_not_shown(evidence)] if fate is Fate.NOT_SHOWN else []
     defence = None
     if worst and worst.by_map.asr.value is not None:
         details += _details(result, evidence, worst)
@@ -91,13 +92,13 @@ def _loss(evidence: Evidence, worst: Worst) -> str:
     )
 
 
-def _doubts(evidence: Evidence) -> Iterator[str]:
-    """Say why a kind figure is not believed."""
+def _why_not_shown(evidence: Evidence) -> str:
+    """Say why a favourable figure is not believed."""
     doubts = doubts_on_attacks(evidence, evidence.headline_eps)
-    if any(doubt.cause is Cause.UNFINISHED for doubt in doubts):  # which will remove most of the others
-        yield "That is because the audit has not finished."
-    elif doubts:
-        yield f"That is because {'; and '.join(doubt.reason for doubt in doubts)}."
+    if UNFINISHED in doubts:  # finishing will remove most of the others
+        doubts = [UNFINISHED]
+    reasons = [doubt.reason for doubt in doubts] or ["its loss has no interval"]
+    return f"That is because {'; and '.join(reasons)}."
 
 
 def _details(result: AuditResult, evidence: Evidence, worst: Worst) -> Iterator[str]:
@@ -173,7 +174,7 @@ def _defence(result: AuditResult, evidence: Evidence) -> _DefenceVerdict | None:
         return None
     helps_at = [each for each in budgets_tried(evidence.attacks, knows) if _helps(evidence, plain, knows, each)]
     word = "helps" if eps in helps_at else "does not help"
-    if helps_at and any(doubt.cause is Cause.CHECK_FAILED for doubt in doubts_on_attacks(evidence, eps)):
+    if helps_at and not all(evidence.checks.get(name) for name in ATTACK_TESTS):
         word = "is not shown to help"
     shared = min(with_it.by_map.images, without.by_map.images)
     map_with = with_it.by_map.score.estimate_on(shared).point
@@ -203,7 +204,7 @@ def _untested(result: AuditResult, evidence: Evidence) -> Iterator[str]:
     """Name each attacker that was not tried, with the reason, and the weather if that was left out."""
     reasons = result.untested.get(evidence.target, {})
     for knows in reversed(Knowledge):
-        if evidence.budgets and not budgets_tried(evidence.attacks, knows):
+        if evidence.budgets and (knows in reasons or not budgets_tried(evidence.attacks, knows)):
             because = f"; {reasons[knows]}" if knows in reasons else ""
             yield f"Not tested: {knows.attacker}{because}."
     if not (evidence.conditions or result.pending):

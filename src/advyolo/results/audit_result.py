@@ -176,6 +176,11 @@ class AuditResult(Run):
         return Knowledge(self.settings["knows"])
 
     @property
+    def is_finished(self) -> bool:
+        """Whether every stage has run to its end."""
+        return not (self.pending or self.cut_short)
+
+    @property
     def findings(self) -> list[str]:
         """All that the checks found wrong."""
         return [finding for check in self.checks for finding in check.findings]

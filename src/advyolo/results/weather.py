@@ -1,5 +1,7 @@
 """What an audit records of weather and sensors."""
 
+from collections.abc import Mapping
+
 from advyolo.results.measures import Interval, ScoreRecord
 from advyolo.results.record import Record
 
@@ -20,6 +22,7 @@ class ConditionRecord(Record):
     asr: dict[str, float | None]
     asr_interval: dict[str, Interval]
     scores: dict[str, ScoreRecord]
+    ids: Mapping[str, str] = {}  # its id for each target, which differs where their input sizes do
 
     def words(self, value: float | None = None) -> str:
         """Put its value, or another, in its unit, as in "σ = 2 px"."""

@@ -53,7 +53,7 @@ class Transfer(Attacker):
         faces_white_box = plan.knows is Knowledge.WEIGHTS and plan.settings.white_box and setup.has_gradients(target)
         if not target.defence or faces_white_box:
             return []
-        return [plan.cell(AUTO, eps, *self.gradient_models())]
+        return [plan.cell(plan.at_usual_effort(AUTO), eps, *self.gradient_models())]
 
 
 def recruit(brief: Brief) -> Sequence[Attacker | Untested]:

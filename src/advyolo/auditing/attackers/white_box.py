@@ -47,7 +47,9 @@ class WhiteBox(Attacker):
         """Add `auto` against a defence, since a filter may strip the fine detail of the white-box attack."""
         plan = self.brief.plan
         target = self.brief.target
-        return [plan.cell(AUTO, eps, target)] if target.defence and eps in plan.budgets else []
+        if not target.defence or eps not in plan.budgets:
+            return []
+        return [plan.cell(plan.at_usual_effort(AUTO), eps, target)]
 
 
 def budgets_up_to(eps: int) -> list[int]:
