@@ -215,7 +215,9 @@ class Experiment:
         """Yield what a target found on each image of a variant, or on some. It must have been scored on them."""
         scorer = Scorer(self._cache, self._population, target, self.dataset, self._resamples)
         ledger = self.ledger(variant)
-        for sample in self.dataset.samples if samples is None else samples:
+        if samples is None:
+            samples = self.dataset.samples
+        for sample in samples:
             yield scorer.found(sample, ledger.image_name(sample))
 
     def pixels(self, variant: ImageVariant, sample: Sample) -> Array:
@@ -226,8 +228,9 @@ class Experiment:
         if forms := ledger.store.intact_forms(sample, ledger.record(sample)):
             return ledger.store.read(sample, forms[0])
         targets = [target for target in self.setup.targets if ledger.has_seen(self._cache.target_key(target), sample)]
-        (labelled,) = (each for each in self._aimed_at(variant).samples if each.id == sample.id)
-        self.workers.run(variant.label, [self._planner(variant, targets).remaking(labelled)])
+        if labeller := self._cache.labeller(variant):
+            sample = next(each for each in self.truth(labeller).samples if each.id == sample.id)
+        self.workers.run(variant.label, [self._planner(variant, targets).remaking(sample)])
         return ledger.store.read(sample, CHANGE)
 
     # The journal.
@@ -258,7 +261,7 @@ class Experiment:
         store = ImageStore(self.folder(variant), forms, self.framing)
         return Ledger(self._cache.journal, self.key_of(variant), store, isinstance(variant, Cell), self.confidence)
 
-    # The steps of all that.
+    # The steps that those share.
 
     def _compute(self, variants: Sequence[ImageVariant], targets: Sequence[Model]) -> None:
         """Make the variants' images, and run the targets on them, as far as the journal lacks either."""
@@ -267,17 +270,15 @@ class Experiment:
         distinct = {self.key_of(variant): variant for variant in variants}
         works = []
         for variant in distinct.values():
-            work = self._planner(variant, targets).work(self._aimed_at(variant).samples)
-            if self._keep_images and isinstance(variant, Cell) and any(IMAGE not in i.stored_as for i in work.items):
+            labeller = self._cache.labeller(variant)
+            labelled = self.truth(labeller) if labeller else self.dataset
+            work = self._planner(variant, targets).work(labelled.samples)
+            lacks_images = any(IMAGE not in item.stored_as for item in work.items)
+            if self._keep_images and isinstance(variant, Cell) and lacks_images:
                 provenance.mark_unfinished(self.folder(variant), variant, self.setup)
             works.append(work)
         title = variants[0].label if len(variants) == 1 else f"{variants[0].label} and {len(variants) - 1} more"
         self.workers.run(title, works)
-
-    def _aimed_at(self, variant: ImageVariant) -> Dataset:
-        """Give the images with the objects that an attack aims at."""
-        labeller = self._cache.labeller(variant)
-        return self.truth(labeller) if labeller else self.dataset
 
     def _planner(self, variant: ImageVariant, targets: Sequence[Model]) -> Planner:
         return Planner(self._cache, self._population, self._timings, variant, self.ledger(variant), targets)

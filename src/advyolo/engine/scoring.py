@@ -272,21 +272,22 @@ def _false_alarms(tally: Tally, truth: Dataset, confidence: float) -> tuple[Esti
         "false_alarms_per_image": per_image.rate.point,
         "false_alarms_per_km2": per_km2.rate.point if per_km2 else None,
     }
-    point_tally = tally.without_resamples()
-    rows = [
-        ConfidenceRow(
-            confidence=level,
-            recall=point_tally.recall(level).estimate.value,
-            false_alarms_per_image=point_tally.false_alarms(level, shares).rate.point,
-        )
-        for level in sorted({*_CONFIDENCES, confidence})
-    ]
     details = {
         "false_alarms_per_image_interval": per_image.interval,
         "false_alarms_per_km2_interval": per_km2.interval if per_km2 else None,
-        "by_confidence": rows,
+        "by_confidence": _by_confidence(tally.without_resamples(), shares, confidence),
     }
     return per_image.rate, figures, details
+
+
+def _by_confidence(tally: Tally, shares: Array, operating_confidence: float) -> list[ConfidenceRow]:
+    """Give the recall and the false alarms for an image at a range of confidences, the operating one among them."""
+    rows = []
+    for confidence in sorted({*_CONFIDENCES, operating_confidence}):
+        recall = tally.recall(confidence).estimate.value
+        false_alarms = tally.false_alarms(confidence, shares).rate.point
+        rows.append(ConfidenceRow(confidence=confidence, recall=recall, false_alarms_per_image=false_alarms))
+    return rows
 
 
 def _ground_areas(dataset: Dataset) -> Array | None:
