@@ -28,7 +28,7 @@ LONG = "a-very-long-name-of-a-detector-" * 4
 PHONE = {"viewport": {"width": 390, "height": 844}}
 DESKTOP = {"viewport": {"width": 1280, "height": 800}}
 GREEN = "rgb(23, 121, 75)"
-WEATHER = {**analytic.HALF, "conditions": True}
+WHITE_BOX = {"attack": "noise"}  # and no transfer attack, which would take longer
 
 
 @pytest.fixture(scope="module")
@@ -69,17 +69,18 @@ def data(tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def weak(data, tmp_path_factory):
+def weak(tmp_path_factory):
     """Haze scales the contrast of 17, and its blue airlight hides the red ships at level 1.5, and the cars at 2."""
     run = tmp_path_factory.mktemp("weak")
-    advyolo.audit(data, squares(gain=2), run, eps=8, condition=["haze", "jpeg:0.25"], max_asr=0.5, **WEATHER)
+    data = analytic.dataset(tmp_path_factory.mktemp("few"), 5)
+    advyolo.audit(data, squares(gain=2), run, eps=8, condition=["haze", "jpeg:0.25"], max_asr=0.5, **WHITE_BOX)
     return run
 
 
 @pytest.fixture(scope="module")
 def robust(data, tmp_path_factory):
     run = tmp_path_factory.mktemp("robust")
-    advyolo.audit(data, squares(), run, eps=1, condition="blur:0.25", max_asr=0.5, min_recall=0.9, **WEATHER)
+    advyolo.audit(data, squares(), run, eps=1, condition="blur:0.25", max_asr=0.5, min_recall=0.9, **WHITE_BOX)
     return run
 
 
@@ -123,7 +124,7 @@ def released(folder):
 
 # Each makes a run folder from a fixture getter and a new folder, and has words that the first screen must hold.
 STATES = {
-    "weak": (lambda get, at: get("weak"), ["The gate is missed", "not robust against", "not robust to", "60 of 120"]),
+    "weak": (lambda get, at: get("weak"), ["The gate is missed", "not robust against", "not robust to", "10 of 20"]),
     "robust": (lambda get, at: get("robust"), ["Gate passed", "is robust against", "is robust to weather"]),
     "unfinished": (
         lambda get, at: rewritten(get("robust"), at, pending=["a stage"]),
@@ -143,7 +144,7 @@ STATES = {
         ["not shown to be robust", "it finds nothing to lose"],
     ),
     "tiles, no conditions": (
-        lambda get, at: audited(at, scene(at / "data"), eps=8, tile=True, **analytic.HALF),
+        lambda get, at: audited(at, scene(at / "data"), eps=8, tile=True, conditions=False, **WHITE_BOX),
         ["Check failed", "finds 0 of 16 objects", "Not tested."],
     ),
     "released": (lambda get, at: released(at), ["yolov8n+jpeg75"]),
@@ -182,12 +183,12 @@ def test_the_page_says_what_hurts_from_which_level_and_which_class_goes_first(op
     assert limits["y"] + limits["height"] <= 800
     haze = cells(page.locator(".limits tr").nth(1))
     assert haze[0] == "haze takes up to 100%"
-    assert haze[3:] == ["60 of 120 0 when clean", "ship 0 of 60 left"]
-    assert cells(page.locator(".limits tr", has_text="with its weights"))[3] == "120 of 120 0 when clean"
+    assert haze[3:] == ["10 of 20 0 when clean", "ship 0 of 10 left"]
+    assert cells(page.locator(".limits tr", has_text="with its weights"))[3] == "20 of 20 0 when clean"
     assert cells(page.locator(".heat thead tr"))[1:3] == ["ship", "car"]
     assert page.locator(".heat tr", has_text="transmission 0.7").locator("small").all_inner_texts()[:2] == [
-        "0/60",
-        "60/60",
+        "0/10",
+        "10/10",
     ]
     # The curve of objects starts at the whole, is at half at its second level, and ends at nothing.
     curve = page.locator(".curve").first

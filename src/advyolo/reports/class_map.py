@@ -31,15 +31,20 @@ class Share(NamedTuple):
 
     @property
     def has_few_objects(self) -> bool:
-        """Whether it rests on too few objects to say much."""
-        return self.objects is not None and self.objects < _FEW_OBJECTS
+        """Whether too few objects are found for a loss of them to say much."""
+        count = self.objects if self.found is None else self.found
+        return count is not None and count < _FEW_OBJECTS
 
 
 class Cell(NamedTuple):
-    """A group's `share` under one change, and the part of its clean share that is `lost`, from 0 to 1."""
+    """A group's `share` under one change, and the part of its clean share that is `lost`, from 0 to 1.
+
+    It `is_uncertain` if few of the group's objects are found on the clean images.
+    """
 
     share: Share
     lost: float
+    is_uncertain: bool
 
 
 class Row(NamedTuple):
@@ -115,5 +120,5 @@ def _cell(measurement: Measurement, group: Group) -> Cell:
     share = share_of(measurement.score, group)
     clean = share_of(measurement.clean, group)
     if share.value is None or not clean.value:
-        return Cell(share, 0)
-    return Cell(share, max(1 - share.value / clean.value, 0))
+        return Cell(share, 0, clean.has_few_objects)
+    return Cell(share, max(1 - share.value / clean.value, 0), clean.has_few_objects)

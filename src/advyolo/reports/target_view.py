@@ -21,7 +21,6 @@ class TargetView:
     def __init__(self, result: AuditResult, name: str, pictures: Mapping[str, Any]) -> None:
         evidence = evidence_of(result, name)
         self.name = name
-        self.pictures = pictures
         self.verdict = result.verdicts[name]
         self.weather = result.weather.get(name)
         self.tolerance = result.tolerance.get(name)
@@ -32,6 +31,8 @@ class TargetView:
         self.conditions = causes.condition_causes(evidence, self.weather.limits) if self.weather else []
         self.attackers = list(causes.attacker_causes(evidence))
         self.causes = self.conditions + self.attackers
+        in_order = {cause.key: pictures[cause.key] for cause in self.causes if cause.key in pictures}
+        self.pictures = {**in_order, **pictures}
         self.groups = class_map.groups_of(self.clean.score, self.causes)
         self.class_maps = class_map.class_maps(self.clean, self.causes, self.groups)
         self.classes_left_out = max(len(self.clean.score.by_class) - class_map.MAX_CLASSES, 0)
