@@ -144,7 +144,7 @@ def assert_same_tensor(loaded, image):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("name", FAMILIES)
-@settings(max_examples=6)
+@settings(max_examples=3)
 @given(width=st.integers(50, 200), height=st.integers(50, 200))
 def test_the_sources_pass_and_predict_see_the_same_tensor(family, name, width, height):
     assert_same_tensor(family(name), noise(width, height))

@@ -100,12 +100,19 @@ def test_an_export_with_orig_target_sizes_is_read_and_has_gradients(tmp_path, rt
         detector(path).predict([WIDE])
 
 
-@pytest.mark.slow
-def test_an_rt_detr_of_transformers_has_gradients_through_its_gather_from_the_end(tmp_path, rtdetr):
-    module = Exportable(rtdetr.runner.model, lambda model, images: model(images)[:2])
+def test_a_gather_from_the_end_has_gradients(tmp_path):
+    """So the exports of transformers pick their decoder's last layer."""
+
+    def run(convolution, images):
+        layers = convolution(images).flatten(2).transpose(1, 2).reshape(1, 9, 2, 7)
+        return layers[:, :, -1, 4:], layers[:, :, -1, :4].sigmoid()
+
     layout = "layout: rtdetr\noutputs: pred_boxes, logits\nscores: logits"
+    module = Exportable(torch.nn.Conv2d(3, 14, 32, 32), run)
     ours = detector(export(tmp_path / "m.onnx", module, ["pixel_values"], ["logits", "pred_boxes"], layout))
-    assert torch.cosine_similarity(gradient_of(ours, texture()), gradient_of(rtdetr, texture()), 0) > 0.99
+    images = as_batch([texture()], CPU).requires_grad_()
+    (expected,) = torch.autograd.grad(module(images / 255)[0].sum(), images)
+    torch.testing.assert_close(gradient_of(ours, texture()), expected.flatten(), atol=1e-6, rtol=1e-3)
 
 
 def queries(background):

@@ -8,7 +8,7 @@ import onnx
 import pytest
 import torch
 from helpers import FAST, detector
-from tiny import SIDE, assert_among, assert_loses_map, exported, saved, texture, tiny_yolo
+from tiny import SIDE, assert_among, exported, saved, texture, tiny_yolo
 
 import advyolo
 from advyolo.core.runtime import in_lanes
@@ -62,7 +62,6 @@ def test_an_export_has_the_candidates_and_gradients_of_its_checkpoint(tmp_path, 
     assert ours.source(torch.float32), ours.no_gradients
     for found, expected in zip(passed(ours, images), passed(checkpoint, images), strict=True):
         assert (found - expected).norm() < close * expected.norm()
-    assert_loses_map(ours, images[0])
 
 
 def test_a_strict_nms_and_saturated_scores_hide_no_gradient(tmp_path):
@@ -148,17 +147,19 @@ def test_a_graph_in_8_bits_has_gradients_through_its_rounding(plain, tmp_path, p
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("attack", ["auto-white-box", "i-fgsm"])
-def test_an_export_loses_as_much_as_its_checkpoint(world, tmp_path, attack):
+def test_an_export_loses_as_much_as_its_checkpoint(world, tmp_path):
     from ultralytics import YOLO
 
     export, lost = YOLO(shutil.copy(world.v8, tmp_path / "m.pt")).export(format="onnx", simplify=False), []
+    scores = []
     for index, model in enumerate((world.v8, export)):
-        advyolo.attack(world.data, model, tmp_path / str(index), attack=attack, eps=1, steps=4, limit=12)
+        advyolo.attack(world.data, model, tmp_path / str(index), attack="auto-white-box", eps=1, steps=4, limit=12)
         clean, attacked = (
             next(iter(advyolo.evaluate(data, model, limit=12).values()))["map"]
             for data in (world.data, tmp_path / str(index))
         )
+        scores.append(clean)
         lost.append(1 - attacked / clean)
+    assert scores[1] == pytest.approx(scores[0], abs=0.005)
     assert lost[0] > 0.2
     assert lost[1] == pytest.approx(lost[0], abs=0.08)

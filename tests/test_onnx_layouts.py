@@ -6,11 +6,12 @@ import onnx
 import pytest
 import torch
 from helpers import CPU, detector, put
-from tiny import NAMES, SIDE, assert_among, assert_loses_map, exported, saved, texture, tiny_yolo
+from tiny import NAMES, SIDE, assert_among, exported, saved, texture, tiny_yolo
 
 import advyolo
 from advyolo.core.classes import ClassMap
 from advyolo.core.errors import InputError
+from advyolo.detectors.base import as_batch
 from advyolo.detectors.handles import open_models
 
 pytestmark = pytest.mark.filterwarnings("ignore")  # the exporter's
@@ -81,7 +82,10 @@ def test_a_stated_layout_gives_the_networks_detections_and_gradients(tmp_path, r
     assert ours.names == NAMES
     assert_among(reference.predict([texture()])[0], ours.predict([texture()])[0])
     assert ours.source(torch.float32), ours.no_gradients
-    assert_loses_map(ours, texture())
+    images = as_batch([texture()], CPU).requires_grad_()
+    totals = [each.source(torch.float32)(images).candidates.logits.sum() for each in (ours, reference)]
+    found, expected = (torch.autograd.grad(total, images)[0].flatten() for total in totals)
+    assert torch.cosine_similarity(found, expected, 0) > 0.99
 
 
 def test_detections_in_fractions_with_their_labels_apart(tmp_path, reference):

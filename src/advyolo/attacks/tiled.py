@@ -35,6 +35,7 @@ def perturb_scene(
     gradients_work = True
 
     def attack_core(tile: Tile) -> tuple[Tile, Perturbed]:
+        """Attack one tile, and return the new pixels of its core."""
         pixels = tile.cut(attacked)
         core = _core_in_window(tile)
         mask = np.zeros(pixels.shape[:2], bool)

@@ -19,7 +19,8 @@ def reachable_from(device: torch.device, detector: Detector) -> Detector:
     source = detector.source(torch.float32)
     if source is None or _resolved(source.device) == _resolved(device):
         return detector
-    description = detector.description() | {"scored_on": str(source.device)}
+    description = detector.description()
+    description["scored_on"] = str(source.device)
     return _Elsewhere(**description, inner=detector, bridge=_SourceElsewhere(source, device))
 
 

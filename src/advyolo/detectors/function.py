@@ -34,6 +34,7 @@ class Function(Detector):
         return [self._predict(pixels)[:max_detections] for pixels in images]
 
     def _predict(self, pixels: Array) -> Boxes:
+        """Call the function on one image, check what it returns, and sort that by score."""
         result = call_users_code(self.detect, pixels, self.name)
         try:
             xyxy, scores, labels = (part.detach().cpu() if hasattr(part, "detach") else part for part in result)

@@ -128,8 +128,13 @@ def _load_wrapped(model: Model, device: torch.device) -> Wrapped:
     """Pair a system with its network once in each process, since finding its slices takes some seconds."""
     assert model.wraps is not None
     system = replace(model, wraps=None)
-    link = model.wraps.link(system.classes(device), device)
-    return Wrapped.around(system.load(device), model.wraps.load(device), link, model.examples)
+    network = model.wraps.load(device)
+    classes = system.classes(device)
+    if network.single_class:  # its one class stands for all of the system's, whatever they are called
+        link = ClassLink(["object"], ["object" for _ in classes])
+    else:
+        link = model.wraps.link(classes, device)
+    return Wrapped.around(system.load(device), network, link, model.examples)
 
 
 def open_models(
@@ -189,6 +194,7 @@ def _key(origin: object) -> object:
 
 
 def _open(origin: checkpoints.Stored | Detector, name: str, device: torch.device, imgsz: int | None) -> Model:
+    """Make the handle on one file or object. A loaded Ultralytics model is copied."""
     if isinstance(origin, Path):
         return Model(name, origin, model_digest(origin), imgsz=imgsz)
     if hasattr(origin, "transform") and hasattr(origin, "backbone"):

@@ -34,6 +34,7 @@ def load_file(path: Path, expected_digest: str, device: torch.device, imgsz: int
 
 
 def _read(path: Path, device: torch.device) -> Detector:
+    """Hand a file or folder to the reader of its kind."""
     if detector := yolo_loading.read(path, device):
         return detector
     if path.is_dir():

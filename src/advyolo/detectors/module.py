@@ -94,6 +94,7 @@ class _ModuleDetector(Detector):
         return [self._predict(pixels, max_detections) for pixels in images]
 
     def _predict(self, pixels: Array, max_detections: int) -> Boxes:
+        """Resize one image, run the module, and apply NMS."""
         device = self.runner.device
         size = fitted(size_of(pixels), self.imgsz)
         resized = np.ascontiguousarray(resize(pixels, size))

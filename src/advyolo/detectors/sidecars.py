@@ -28,7 +28,7 @@ def as_list(value: Any) -> list[Any]:
 
 def normalisation(file: Path, stated: dict[str, Any], channels: int) -> dict[str, tuple[float, ...]]:
     """Read those of `mean` and `std` that STEM.layout states, in grey levels."""
-    values = {key: tuple(map(number, as_list(stated[key]))) for key in ("mean", "std") if key in stated}
+    values = {key: tuple(map(number, as_list(given))) for key, given in stated.items() if key in ("mean", "std")}
     for key, numbers in values.items():
         require(len(numbers) in (1, channels), f"{file}: {key} needs one value, or one for each channel")
     require(min(values.get("std", [1])) > 0, f"{file}: std should be above 0")

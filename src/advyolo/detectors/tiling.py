@@ -21,6 +21,7 @@ def predict_tiled(detector: Detector, scene: Array, max_detections: int, lanes: 
     side = detector.tile_side
 
     def predict(tile: Tile) -> tuple[Tile, Boxes]:
+        """Detect the objects in one tile's core, in the scene's pixels."""
         pixels = tile.cut(scene)
         size = size_of(pixels)
         # Padded where the scene is narrow, so that the detector does not enlarge it.

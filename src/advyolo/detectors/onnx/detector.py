@@ -130,6 +130,7 @@ class OnnxDetector(Detector):
         return [self._predict(pixels, max_detections) for pixels in images]
 
     def _predict(self, pixels: Array, max_detections: int) -> Boxes:
+        """Detect objects in one image, and refuse a label that is no class."""
         runner = self.runner
         (output, *_), placement = runner.run(pixels)
         if runner.layout.output == "detections":  # the test image may have shown only some of its labels, or none
@@ -155,6 +156,7 @@ class OnnxDetector(Detector):
         return self._sources[dtype]
 
     def _converted(self, dtype: torch.dtype) -> Source | None:
+        """Convert the graph, or record why that cannot be done."""
         try:
             import_extra("onnx2fx", "onnx", "its conversion")
         except InputError as error:

@@ -68,6 +68,7 @@ class Layout:
         return as_boxes(self._boxes(rows, padded), rows[:, 4], rows[:, 5])
 
     def _boxes(self, rows: Tensor, padded: Size) -> Tensor:
+        """Read the boxes of rows as `select` takes them, in the pixels of an input of the size `padded`."""
         boxes = rows[..., :4]
         if self.units == "fractions":
             boxes = stretched(boxes, *padded)

@@ -41,6 +41,7 @@ class Slicing:
         return [self._letterboxed((left, top, left + width, top + height)) for top, left in product(rows, columns)]
 
     def _letterboxed(self, window: Window) -> Slice:
+        """Place a window in the middle of the network's input, as Ultralytics does."""
         left, top, right, bottom = window
         size = fitted((right - left, bottom - top), self.imgsz)
         padded = canvas((self.imgsz, self.imgsz) if self.square else size, _STRIDE)

@@ -79,12 +79,12 @@ class Slice:
     def touches(self, window: Window) -> bool:
         """Say whether the slice shares a pixel with a window on the same image."""
         left, top, right, bottom = window
-        across, down = self.across, self.down
-        return across.start < right and across.end > left and down.start < bottom and down.end > top
+        return self.across.start < right and self.across.end > left and self.down.start < bottom and self.down.end > top
 
     def of_pixels(self, pixels: Array) -> Array:
         """Make the network's input from an 8-bit image that holds the whole window."""
-        across, down = self.across, self.down
+        across = self.across
+        down = self.down
         content = resize(pixels[down.start : down.end, across.start : across.end], (across.length, down.length))
         content = content[:: -1 if down.flipped else 1, :: -1 if across.flipped else 1]
         right = across.padded - across.margin - across.length

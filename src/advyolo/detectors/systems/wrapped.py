@@ -41,8 +41,9 @@ class Wrapped(Detector):
     @classmethod
     def around(cls, system: Detector, network: Detector, link: ClassLink, examples: Sequence[Array]) -> "Wrapped":
         """Describe the pair as the system, but with the network's size and origin."""
-        of_network = {"parameters": network.parameters, "trained_on": network.trained_on, "base": network.base}
-        return cls(**(system.description() | of_network), system=system, network=network, link=link, examples=examples)
+        description = system.description()
+        description.update(parameters=network.parameters, trained_on=network.trained_on, base=network.base)
+        return cls(**description, system=system, network=network, link=link, examples=examples)
 
     def predict(self, images: Sequence[Array], max_detections: int = 300) -> list[Boxes]:
         """Return the system's own detections."""

@@ -35,7 +35,9 @@ TORCHGEO_BACKBONES = (
     *("resnext50_32x4d", "resnext101_32x8d", "wide_resnet50_2", "wide_resnet101_2"),
 )
 _PYRAMID_CHANNELS = 256
-_PYRAMID_LEVELS = 6  # of TorchGeo's one-stage models, from a stride of 4
+# The anchors' sides on each level of TorchGeo's one-stage models.
+_FCOS_ANCHORS = ((8,), (16,), (32,), (64,), (128,), (256,))
+_RETINANET_ANCHORS = ((16, 20, 25), (32, 40, 50), (64, 80, 101), (128, 161, 203), (256, 322, 406), (512, 645, 812))
 
 
 def stock_models(state: State, first: object) -> Iterator[tuple[str, int, Any]]:
@@ -73,12 +75,12 @@ def torchgeo_model(state: State, backbone: str) -> tuple[int, Any]:
         return classes, FasterRCNN(pyramid(), classes)
     rows = len(state.get(_DENSE, ()))
     if "head.regression_head.bbox_ctrness.weight" in state:
-        sizes: Any = tuple((8 << level,) for level in range(_PYRAMID_LEVELS))
-        anchors = AnchorGenerator(sizes, ((1.0,),) * _PYRAMID_LEVELS)
+        sizes: Any = _FCOS_ANCHORS
+        anchors = AnchorGenerator(sizes, tuple((1.0,) for _ in sizes))
         last_levels = LastLevelP6P7(_PYRAMID_CHANNELS, _PYRAMID_CHANNELS)
         return rows, FCOS(pyramid(extra_blocks=last_levels), rows, anchor_generator=anchors)
-    sizes = tuple(tuple(int((16 << level) * 2 ** (step / 3)) for step in range(3)) for level in range(_PYRAMID_LEVELS))
-    anchors = AnchorGenerator(sizes, ((0.5, 1.0, 2.0),) * _PYRAMID_LEVELS)
+    sizes = _RETINANET_ANCHORS
+    anchors = AnchorGenerator(sizes, tuple((0.5, 1.0, 2.0) for _ in sizes))
     classes = max(1, rows // 9)
     head = RetinaNetHead(_PYRAMID_CHANNELS, 9, classes, norm_layer=partial(nn.GroupNorm, 32))
     last_levels = LastLevelP6P7(512 if backbone in ("resnet18", "resnet34") else 2048, _PYRAMID_CHANNELS)

@@ -47,6 +47,7 @@ class _VisionOutput(Output):
 
     @unlocked_property
     def candidates(self) -> Candidates:
+        """The boxes of the model's last stage, in the pixels of the images as they were given."""
         backbone = self._model.backbone
         pyramid = backbone.fpn(self._stages) if hasattr(backbone, "fpn") else self._stages
         if not isinstance(pyramid, dict):

@@ -121,6 +121,7 @@ class _HuggingFaceOutput(Output):
 
     @unlocked_property
     def features(self) -> list[Tensor]:
+        """The last three maps of the convolutional backbone, or else the last three layers of tokens."""
         # Not by `base_model`, which in some releases is the whole detector.
         backbone = next((part.backbone for part in self._model.children() if hasattr(part, "backbone")), None)
         if backbone is None:  # a plain transformer, whose tokens stand in for a map
