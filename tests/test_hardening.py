@@ -80,7 +80,7 @@ def test_a_loss_that_bends_away_from_one_large_step_counts_as_collapsed():
 
     def bent(x):  # it climbs to half of ε and then falls, so that a large step overshoots
         change = (x - images) * 255 / 8
-        return (change - 6 * (change - 0.5).relu()).sum()
+        return (change - 3 * (change - 0.5).relu()).sum()
 
     assert adversary.strength(images, bent, 8, 1) < job._COLLAPSED_BELOW < adversary.strength(images, straight, 8, 1)
 

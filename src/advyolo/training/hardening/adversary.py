@@ -8,13 +8,14 @@ from torch import Tensor
 
 Loss = Callable[[Tensor], Tensor]  # of images [B, 3, H, W] with values from 0 to 1
 
-_TRAVEL = 1.25  # how far one step goes, as a share of ε (Wong et al., 2020); n steps each go 1 / √n as far
+_LONGEST_STEP = 1.25  # as a share of ε (Wong et al., 2020); several steps together go 2 ε
 _PROBE_STEPS = 8
 
 
 def attacked(images: Tensor, loss_of: Loss, eps: float, steps: int, rng: np.random.Generator) -> Tensor:
     """Raise the loss by sign steps from a random start, within `eps` grey levels. A grey image stays grey."""
     radius = eps / 255
+    step = radius * min(_LONGEST_STEP, 2 / steps)
     is_grey = (images == images[:, :1]).flatten(1).all(1)[:, None, None, None]
     noise = rng.uniform(-radius, radius, (len(images), *images.shape[2:], 3)).astype(np.float32)
     change = torch.from_numpy(noise).to(images.device).permute(0, 3, 1, 2)
@@ -23,7 +24,7 @@ def attacked(images: Tensor, loss_of: Loss, eps: float, steps: int, rng: np.rand
         changed = (images + change).clamp(0, 1).requires_grad_()
         (gradient,) = torch.autograd.grad(loss_of(changed), changed)
         gradient = torch.where(is_grey, gradient.sum(1, keepdim=True), gradient)
-        change = change + gradient.sign() * (radius * _TRAVEL / steps**0.5)
+        change = change + gradient.sign() * step
         change = change.clamp(-radius, radius)
     return (images + change).clamp(0, 1)
 
