@@ -197,6 +197,8 @@ def test_hardening_against_weather_gives_an_ordinary_checkpoint_whose_export_kee
     assert result.after["conditions_map"] > result.before["conditions_map"] + 0.05
     assert (tmp_path / "hard.pt").stat().st_size <= (tmp_path / "original.pt").stat().st_size
 
+    assert checkpoints.weights_digest(YOLO(tmp_path / "hard.pt"))  # which refuses tensors that overlap
+
     exported = tmp_path / YOLO(tmp_path / "hard.pt").export(format="onnx", simplify=False)
     blurred = [advyolo.degrade(image, "blur:3") for image in scenes.images[:16]]
     before, after, of_export = (

@@ -140,7 +140,7 @@ class Training:
 
     def _state_file(self, out: Path) -> Path:
         """Name the file from which this training resumes."""
-        return out.with_name(f".{out.name}.{self.key[:16]}.resume")
+        return state_file_of(out, self.key)
 
     def _size(self, sample: Sample) -> Size:
         """Give the size at which the detector will see an image."""
@@ -170,6 +170,11 @@ class Training:
             raise InputError(refusal) from error
         require(record.get("key") == self.key, refusal)
         return record
+
+
+def state_file_of(out: Path, key: Key) -> Path:
+    """Name the hidden file, beside the checkpoint to be, that holds the state of the training with this key."""
+    return out.with_name(f".{out.name}.{key[:16]}.resume")
 
 
 @contextmanager

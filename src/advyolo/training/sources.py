@@ -60,7 +60,7 @@ def attacker_source(
         recipe = replace(recipe, optimisers=replace(recipe.optimisers, decay=recipe.optimisers.decay / 2))
     recipe = replace(recipe, imgsz=imgsz)
 
-    training = Training(lean.NAME, _enough_of(dataset, _MAX_IMAGES[effort]), recipe, tile=tile, class_map=class_map)
+    training = Training(lean.NAME, enough_of(dataset, _MAX_IMAGES[effort]), recipe, tile=tile, class_map=class_map)
     if base is not None:
         if backbones.is_backbone(base):
             training = replace(training, model=backbones.model_for(base), weights=(base,))
@@ -73,7 +73,7 @@ def attacker_source(
     return replace(training, recipe=replace(recipe, budget=Budget(epochs, minutes)))
 
 
-def _enough_of(dataset: Dataset, max_images: int) -> Dataset:
+def enough_of(dataset: Dataset, max_images: int) -> Dataset:
     """Take a fixed, random part of a large dataset, without opening any image. Rare classes keep all of theirs."""
     # An image's turn is how many images of its rarest class come before it in a random order.
     turns = np.zeros(len(dataset))

@@ -26,6 +26,10 @@ class Accuracy(NamedTuple):
     clean: float
     changed: dict[str, float]
 
+    def by_name(self) -> dict[str, float]:
+        """Give all the mAPs in one mapping."""
+        return {"clean": self.clean, **self.changed}
+
 
 class Choice(NamedTuple):
     """The chosen weights, each snapshot's share of them, and their accuracy."""

@@ -15,16 +15,19 @@ from advyolo.detectors.base import Detector
 from advyolo.detectors.handles import open_models
 from advyolo.networks.building import Network
 from advyolo.networks.checkpoints import Checkpoint
+from advyolo.results.hardening import HeldOutRecord
 from advyolo.training import torchrun
 from advyolo.training.crops import Crops
 from advyolo.training.hardening import guard, held_out, recipes
 from advyolo.training.hardening.guard import Accuracy, Snapshot, Weights
 from advyolo.training.hardening.held_out import HeldOut
 from advyolo.training.hardening.learner import RAMP_SHARE, Against, HardeningLearner
-from advyolo.training.job import Training
+from advyolo.training.job import Training, state_file_of
 from advyolo.training.recipe import Budget, Effort
+from advyolo.training.sources import enough_of
 from advyolo.training.trainer import Trainer
 
+_MAX_IMAGES = 2000
 _RECOVERY_SHARE = 0.1  # of a budget against attacks, which is kept for winning back clean accuracy
 _CHOOSING_COST = 3  # the usual time to choose, as a multiple of the time to measure the original
 _COLLAPSE_CHECKS = 8
@@ -57,69 +60,69 @@ class Hardening(Training):
 
     def _state_file(self, out: Path) -> Path:
         """Name the file from which training resumes, which is the same whatever the allowance."""
-        return Training._state_file(replace(self, max_clean_drop=0), out)  # noqa: SLF001
+        return state_file_of(out, replace(self, max_clean_drop=0).key)
 
     def _train(self, checkpoint: Checkpoint, link: ClassLink, device: torch.device, state_file: Path) -> dict[str, Any]:
         """Harden the checkpoint's network in place, and return what there is to record of that."""
         started = time.monotonic()
         network = checkpoint.network.to(device)
-        to_learn, to_hold = held_out.split(self.dataset, self.recipe.seed)
+        # Against the clock, decoding all of a large dataset would take the time that is meant for learning.
+        dataset = self.dataset if self.recipe.budget.epochs else enough_of(self.dataset, _MAX_IMAGES)
+        to_learn, to_hold = held_out.split(dataset, self.recipe.seed)
         images = HeldOut(map(self._decoded, to_hold), self.recipe.imgsz, link, device)
         gauge = _Gauge(self, copy.deepcopy(network), images, device)
         original = Snapshot("original", _weights_of(network))
         measuring_since = time.monotonic()
-        before = gauge.accuracy(original.weights)
+        before = Accuracy(gauge.clean_map(original.weights), gauge.changed_maps(original.weights))
         seconds_to_choose = _CHOOSING_COST * (time.monotonic() - measuring_since)
 
         with self._crops(to_learn) as crops:
             budget = _less_seconds(self.recipe.budget, time.monotonic() - started + seconds_to_choose)
-            against = self.make_learner
-            is_against_attacks = against.eps is not None
-            recipe = replace(self.recipe, budget=budget.part(1 - _RECOVERY_SHARE) if is_against_attacks else budget)
-            with Trainer.open(
-                network, crops, link, recipe, device, state_file, against, against.trained_layers
-            ) as trainer:
-                if is_against_attacks:
-                    _run_watching_for_collapse(trainer, images)
-                trainer.run()
-                trainer.save()
-            effort = trainer.effort
+            effort, collapses = self._harden(network, crops, link, budget, images, state_file)
             snapshots = [Snapshot("hardened", _weights_of(network))]
-            hardened_map = gauge.clean_map(snapshots[0].weights)
-            if is_against_attacks and hardened_map < (1 - self.max_clean_drop) * before.clean:
+            unblended_map = gauge.clean_map(snapshots[0].weights)
+            if self.make_learner.eps is not None and unblended_map < (1 - self.max_clean_drop) * before.clean:
                 log.info("that cost too much clean accuracy, so training goes on briefly without attacks")
-                effort += self._recover(network, crops, link, budget.part(_RECOVERY_SHARE), device, state_file)
+                effort += self._recover(network, crops, link, budget, state_file.with_suffix(".recovery"))
                 snapshots.append(Snapshot("recovered", _weights_of(network)))
 
         log.info("choosing the result on %d held-out images", len(images.images))
         choice = guard.choose([*snapshots, original], before, self.max_clean_drop, gauge.clean_map, gauge.changed_maps)
-        record = asdict(effort) | {
-            "hardening": {
-                "images": len(images.images),
-                "collapses": trainer.notes.get("collapses", 0),
-                "unblended_map": hardened_map,
-                "before": {"clean": before.clean, **before.changed},
-            }
-        }
+        summary = HeldOutRecord(
+            images=len(images.images), collapses=collapses, unblended_map=unblended_map, before=before.by_name()
+        )
+        record = asdict(effort) | {"hardening": summary}
         if choice is None:
             raise NothingHelps(record)
-        record["hardening"]["shares"] = choice.shares
-        record["hardening"]["after"] = {"clean": choice.accuracy.clean, **choice.accuracy.changed}
+        summary.update(shares=choice.shares, after=choice.accuracy.by_name())
         network.load_state_dict(choice.weights)
-        if all(value.abs().max() < torch.finfo(torch.float16).max for value in choice.weights.values()):
-            network.half()  # as Ultralytics stores its checkpoints
+        _compact(network)
         return record
 
-    def _recover(
-        self, network: Network, crops: Crops, link: ClassLink, budget: Budget, device: torch.device, state_file: Path
-    ) -> Effort:
+    def _harden(
+        self, network: Network, crops: Crops, link: ClassLink, budget: Budget, images: HeldOut, state_file: Path
+    ) -> tuple[Effort, int]:
+        """Train on changed crops, and return the effort and the number of collapses."""
+        against = self.make_learner
+        if against.eps is not None:
+            budget = budget.part(1 - _RECOVERY_SHARE)
+        recipe = replace(self.recipe, budget=budget)
+        device = next(network.parameters()).device
+        with Trainer.open(network, crops, link, recipe, device, state_file, against, against.trained_layers) as trainer:
+            if against.eps is None:
+                trainer.run()
+            else:
+                _run_watching_for_collapse(trainer, images)
+            trainer.save()  # so that a run which allows more need not train again
+        return trainer.effort, trainer.notes.get("collapses", 0)
+
+    def _recover(self, network: Network, crops: Crops, link: ClassLink, budget: Budget, state_file: Path) -> Effort:
         """Train briefly on clean crops, for a snapshot to blend with that is nearer than the original."""
-        own_state_file = state_file.with_suffix(".recovery")
-        with Trainer.open(
-            network, crops, link, recipes.recovery(self.recipe, budget), device, own_state_file
-        ) as trainer:
+        recipe = recipes.recovery(self.recipe, budget.part(_RECOVERY_SHARE))
+        device = next(network.parameters()).device
+        with Trainer.open(network, crops, link, recipe, device, state_file) as trainer:
             trainer.run()
-        own_state_file.unlink(missing_ok=True)
+        state_file.unlink(missing_ok=True)
         return trainer.effort
 
 
@@ -131,10 +134,6 @@ class _Gauge:
         self._spare = spare
         self._images = images
         self._device = device
-
-    def accuracy(self, weights: Weights) -> Accuracy:
-        """Measure the mAP on clean and on changed images."""
-        return Accuracy(self.clean_map(weights), self.changed_maps(weights))
 
     def clean_map(self, weights: Weights) -> float:
         """Measure the mAP on clean images."""
@@ -189,6 +188,18 @@ def _run_watching_for_collapse(trainer: Trainer, images: HeldOut) -> None:
 def _weights_of(network: Network) -> Weights:
     """Copy a network's weights and statistics."""
     return {key: value.clone() for key, value in network.state_dict().items()}
+
+
+def _compact(network: Network) -> None:
+    """Lay a network out so that its checkpoint is no larger than the original's."""
+    network.cpu()
+    if all(value.abs().max() < torch.finfo(torch.float16).max for value in network.state_dict().values()):
+        network.half()  # as Ultralytics stores its own
+    # Each block of memory costs 200 bytes in the file. Keeping these counters in one pays for our record of training.
+    norms = [layer for layer in network.modules() if getattr(layer, "num_batches_tracked", None) is not None]
+    counters = torch.tensor([int(layer.num_batches_tracked) for layer in norms])
+    for layer, counter in zip(norms, counters, strict=True):
+        layer.num_batches_tracked = counter
 
 
 def _less_seconds(budget: Budget, seconds: float) -> Budget:
