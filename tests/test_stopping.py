@@ -72,7 +72,9 @@ def test_a_dry_run_makes_nothing_and_leaves_out_what_is_done(world, tmp_path, cl
 
 
 @pytest.mark.parametrize("runs_in_time", [0, 3, 9])
-def test_an_audit_that_runs_out_of_time_has_a_whole_report_and_passes_nothing(tmp_path, monkeypatch, no_search, runs_in_time):
+def test_an_audit_that_runs_out_of_time_has_a_whole_report_and_passes_nothing(
+    tmp_path, monkeypatch, no_search, runs_in_time
+):
     def run(workers, *arguments):
         if workers.deadline and workers.deadline > 1e8 and next(in_time, None) is None:
             workers.deadline = 1

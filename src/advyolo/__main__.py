@@ -1,3 +1,5 @@
+"""`python -m advyolo`."""
+
 import sys
 
 from advyolo.cli.main import main

@@ -1,7 +1,7 @@
 """The one rule that decides what an audit has shown. The verdicts, the thresholds and `--max-drop` all ask it.
 
-A loss proves itself, since the changed images are there. A favourable figure is shown only if there is no doubt about it,
-so a doubtful figure can fail a gate, but never pass one.
+A loss proves itself, since the changed images are there. A favourable figure is shown only if there is no doubt about
+it, so a doubtful figure can fail a gate, but never pass one.
 """
 
 from collections.abc import Sequence
