@@ -91,9 +91,9 @@ def test_the_dense_loss_needs_little_memory_on_the_dota_scene(real):
 import torch
 from advyolo.attacks.dense import summed_ciou
 from advyolo.attacks.pairs import Padded
-from advyolo.datasets.reading import DataSource
+from advyolo.datasets.reading import DatasetReader
 boxes = torch.rand(1, 21504, 2).repeat(1, 1, 2) * 1000 + torch.tensor([0, 0, 30, 30])
-objects = Padded.of([DataSource({str(real / "dota")!r}).open().samples[0].boxes], boxes)
+objects = Padded.of([DatasetReader({str(real / "dota")!r}).open().samples[0].boxes], boxes)
 summed_ciou(boxes[:, :9].requires_grad_(), objects)[0].backward()
 # ru_maxrss would start at the parent's peak.
 peak = lambda: int(open("/proc/self/status").read().split("VmHWM:")[1].split()[0])
@@ -136,11 +136,8 @@ def test_the_kernel_is_a_gaussian(blur, channels):
 @pytest.mark.parametrize("name", BUILT_IN)
 def test_every_preset_spends_its_budget_even_without_objects_and_repeats(world, scenes, name):
     members, attack = [member(world.v8, FAST), member(world.other)], preset(name, eps=5, steps=2)
-    images, objects = (
-        [scenes.images[1][:60, :64], scenes.images[2][:50, :64]],
-        [Boxes.of([9, 9, 40, 30], [0]), Boxes.of()],
-    )
-    first, again = (perturb(attack, members, images, objects, zoom=False) for _ in range(2))
+    images, objects = [scenes.images[1][:180], scenes.images[2][:170]], [scenes.objects[1], Boxes.of()]
+    first, again = (perturb(attack, members, images, objects) for _ in range(2))
     for image, result, repeat in zip(images, first, again, strict=True):
         assert np.abs(result.pixels.astype(int) - image).max() == 5
         assert (result.pixels != image).mean() > 0.2

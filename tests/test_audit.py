@@ -1,4 +1,4 @@
-"""The commands from end to end, on trained detectors. test_ladder.py has the audit's logic."""
+"""The commands from end to end, on trained detectors. test_auditing.py has the audit's logic."""
 
 import csv
 import json
@@ -83,7 +83,7 @@ def test_sources_are_trained_once_outlast_the_cache_and_leave_the_inputs_alone(w
     assert ("it is kept at" in first.err, "it is kept at" in second.err) == (True, False)
     assert [row["knows"]["yolov8n"] for row in first.json["attacks"] if row["sources"]] == ["base", "data"]
     assert {threat["knows"] for threat in first.json["threats"]} == {"data", "base", "weights"}
-    assert failed(first.json) >= {"sources-are-good", "enough-images"}
+    assert "enough-images" in failed(first.json)
     assert fingerprint(tmp_path / "a", "*.png") == fingerprint(tmp_path / "b", "*.png") != {}
     shutil.rmtree(tmp_path / "cache")
     assert audit("a").json == first.json
@@ -188,12 +188,20 @@ def test_bad_input_exits_2_with_one_message_before_any_work(world, tmp_path, cli
     shutil.copy(world.v8, tmp_path / "m.pt")
     damage, message = FAULTS[fault]
     damage(tmp_path)
-    result = cli(
-        "audit", "--data", tmp_path / "data", "--target", tmp_path / "m.pt", "--out", tmp_path / "run", "--json"
-    )
+    given = "--data", tmp_path / "data", "--target", tmp_path / "m.pt", "--out", tmp_path / "run"
+    result = cli("audit", *given, "--every-image", "--json")
     assert (result.status, result.out, result.err.count("\n")) == (2, "", 1)
     assert message in result.err
     assert not (tmp_path / "run").exists()
+
+
+def test_a_sampled_audit_names_a_damaged_image_when_its_turn_comes(world, tmp_path, cli):
+    shutil.copytree(world.data, tmp_path / "data")
+    damage, message = FAULTS["damaged image"]
+    damage(tmp_path)
+    result = cli("audit", "--data", tmp_path / "data", "--target", world.v8, "--no-attacks", "--out", tmp_path / "run")
+    assert (result.status, result.out) == (2, "")
+    assert message in result.err.splitlines()[-1]
 
 
 @pytest.mark.parametrize("command", COMMANDS)

@@ -96,7 +96,7 @@ def test_a_collapse_goes_back_to_the_last_sound_weights_and_attacks_harder(scene
     images, link = list(zip(scenes.images[:2], scenes.objects[:2], strict=True)), ClassLink(names, names)
     crops = Crops(images)
     recipe = Recipe(Budget(2), 192, stages=(Stage(1, 64, 2),), warm_up_steps=1, frozen_norms=True)
-    with Trainer.open(network, crops, link, recipe, CPU, tmp_path / "state", Against(4, None, 0.5)) as trainer:
+    with Trainer.open(network, crops, link, recipe, CPU, tmp_path / "state", Against(4, None)) as trainer:
         job._run_watching_for_collapse(trainer, held_out.HeldOut(images, 192, link, CPU))
     crops.close()
     assert [steps for steps, _ in seen] == [1, 1, 1, 2, 2, 2, 2, 2]

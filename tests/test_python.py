@@ -142,7 +142,7 @@ def test_a_result_is_its_json_with_attributes_and_shows_as_a_table(tmp_path):
     assert json.loads(json.dumps(result)) == result == pickle.loads(pickle.dumps(result))
     assert result["<b>"].map == result["<b>"]["map"] == 1
     assert re.search(r"<b> +1\.000 +1\.000", repr(result))
-    assert '<td class="text">&lt;b&gt;</td>' in result._repr_html_()
+    assert re.search(r"<t[hd][^>]*>&lt;b&gt;</t[hd]>", result._repr_html_())
 
 
 @pytest.mark.parametrize("mode", [torch.inference_mode, torch.no_grad, lambda: torch.autocast("cpu")])

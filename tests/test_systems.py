@@ -257,7 +257,8 @@ def test_sahis_sliced_inference_falls_to_the_network_that_it_wraps(world, tmp_pa
     result = cli("audit", "--data", world.data, *models, *effort, "--out", tmp_path / "run", "--json")
     assert result.status == 0, result.err
     assert result.json["wrapped"] == {"detector": "the whole image at 128 px, and slices at 1.14 times their size"}
-    lost = {row["attack"]: row["asr"] for row in result.json["attacks"] if row["eps"] == 8}
+    cells = [*result.json["attacks"], *result.json["white_box"]]
+    lost = {cell["name"]: cell["asr"]["detector"] for cell in cells if cell["eps"] == 8}
     assert lost["noise"] < 0.5 and lost["auto-white-box"] > 0.9, lost
 
 

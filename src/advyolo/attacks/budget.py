@@ -44,11 +44,13 @@ class Budget:
 
     def project(self, images: Tensor) -> Tensor:
         """Return the nearest images within the budget. A value that is not a number goes back to the clean one."""
-        images = torch.where(images.isnan(), self._clean, images)
+        # Choosing value by value is slow on a CPU, and asking whether it is needed would make a GPU wait.
+        if not images.is_cpu or images.sum().isnan():
+            images = torch.where(images.isnan(), self._clean, images)
         if self._grey is not None:
             # The first channel speaks for all: a mean of three random signs would fall short of ε.
             images = torch.where(self._grey, self._clean + (images - self._clean)[:, :1], images)
-        return images.clamp_(self._lowest, self._highest)
+        return images.clamp(self._lowest, self._highest)
 
     def rounded(self, images: Tensor) -> Tensor:
         """Return the images in whole grey levels, still within the budget if its room is whole."""

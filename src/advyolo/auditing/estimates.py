@@ -47,9 +47,11 @@ def attacker(audit: TargetAudit, attacker: Attacker) -> float:
     for eps in attacking.budgets_of(audit, attacker):
         worst = worst_case(audit.evidence().attacks, attacker.knows, eps) if audit.clean_on else None
         own = worst.by_map if worst and worst.by_map.knows is attacker.knows and attacker.in_first_look else None
-        sample = audit.experiment.on(_expected_images(audit, attacking.goal_of(audit, attacker, eps), own))
+        images = _expected_images(audit, attacking.goal_of(audit, attacker, eps), own)
         cells = attacker.cells(eps)
         for cell in cells:
+            is_on_the_way = cell.attack.eps < eps
+            sample = audit.experiment.on(audit.steps(stopping.SIDE_FIGURE)[0] if is_on_the_way else images)
             is_untrained = attacker.training and not attacker.sources
             missing = len(sample.dataset) if is_untrained else sample.missing(cell, audit.target)
             seconds = missing * _seconds_per_image(audit, attacker, cell, cells)

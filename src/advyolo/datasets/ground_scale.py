@@ -2,6 +2,7 @@
 
 import functools
 import math
+from pathlib import Path
 
 import numpy as np
 
@@ -40,6 +41,8 @@ def square_kilometres(image: ImageFile, _stamp: object) -> float | None:
 
 def _pixel_area(image: ImageFile) -> float | None:
     """Measure the middle pixel on the Earth itself, in square metres, since a map's own units may distort it."""
+    if not image.is_raster and not Path(f"{image.path}.aux.xml").exists():
+        return None  # an ordinary image can have its CRS nowhere else, and rasterio is slow to import
     crs, to_map = georeference.map_grid(image) or (None, None)
     if not crs or not (crs.is_projected or crs.is_geographic):
         return None

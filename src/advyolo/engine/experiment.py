@@ -2,11 +2,12 @@
 
 import copy
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from statistics import median
+from tempfile import TemporaryDirectory
 from typing import Any, Self
 
 from advyolo.core.boxes import Array, Boxes
@@ -68,9 +69,10 @@ class Experiment:
     def open(cls, setup: Setup, folder: Path | None, claimed: dict[str, Any], **options: Any) -> Iterator[Self]:
         """Open it in a folder, which is refused if an earlier run `claimed` it otherwise. Without one, keep nothing."""
         check_confidence(options.get("confidence", CONFIDENCE))
-        with claim(folder, claimed) as journal, setup.workers.started():
+        place = nullcontext(folder) if folder else TemporaryDirectory()
+        with place as root, claim(folder, claimed) as journal, setup.workers.started():
             try:
-                yield cls(setup, folder or Path(), journal, **options)
+                yield cls(setup, Path(root), journal, **options)
             finally:
                 forget_decoded_scenes()
 

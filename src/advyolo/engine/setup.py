@@ -93,7 +93,9 @@ class Setup:
             dataset.verify()
         defended_targets = with_defences(models[: len(targets)], defences)
         distinct_sources = list(dict.fromkeys(models[len(targets) :]))
-        return cls(reader, options, workers, dataset, train_set, defended_targets, distinct_sources, sampled)
+        setup = cls(reader, options, workers, dataset, train_set, defended_targets, distinct_sources, sampled)
+        _tell_tiled(setup)
+        return setup
 
     @cached_property
     def framing(self) -> Framing:
@@ -197,6 +199,14 @@ def _open_data(reader: DatasetReader, options: Options, training: bool) -> tuple
         if dataset.labelled and len(dataset.every_image) > 1:  # so the fault lies in the images to train on
             raise
         return None, dataset
+
+
+def _tell_tiled(setup: Setup) -> None:
+    """Say how many images are worked on in tiles, once for each way in which the models frame them."""
+    framings = [setup.for_target(target).framing for target in setup.targets] or [setup.framing]
+    for framing in dict.fromkeys(framings):
+        if count := sum(map(framing.is_tiled, setup.dataset.samples)):
+            log.info("%d of the images stay at their own size, in overlapping tiles of %d px", count, framing.tile_side)
 
 
 def tell_skipped(*datasets: Dataset) -> None:

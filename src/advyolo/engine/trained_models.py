@@ -6,6 +6,8 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+import torch
+
 from advyolo.core.files import cache_folder, write
 from advyolo.core.keys import Key
 from advyolo.core.progress import log
@@ -14,6 +16,7 @@ from advyolo.datasets.discovery.folders import RUN_MARKER
 from advyolo.engine.compute.workers import Place, Work, Workers
 from advyolo.training.job import Training
 
+_MANY_CORES = 6
 _FILLS_A_BATCH = (8192, 8192)  # as the shape of an item, this gives it a lane of its own
 
 
@@ -23,7 +26,7 @@ def kept_model(folder: Path, training: Training) -> Path:
 
 
 class BackgroundTrainer:
-    """Trains models while the run does other work, each on one core, since a second speeds a small one by a tenth.
+    """Trains models while the run does other work, each with a thread for every shard of its batches.
 
     Trainings leave one lane to the run. While the run only waits for them, they take that one too.
     """
@@ -33,6 +36,7 @@ class BackgroundTrainer:
         self._workers = workers
         self._own_lanes = own_lanes
         self._lane_of_the_run = lane_of_the_run
+        self._threads_per_shard = 2 if lane_count(workers.device) >= _MANY_CORES else 1
         self._started: dict[Key, tuple[Training, Future[None]]] = {}
         self._borrowed: Future[None] | None = None
 
@@ -83,6 +87,8 @@ class BackgroundTrainer:
         return future
 
     def _train(self, training: Training, deadline: float | None) -> None:
+        """Run a training in the lane of this thread. On a large machine, further threads compute weight gradients."""
+        torch.set_num_threads(training.recipe.shards * self._threads_per_shard)
         with stopping_at(deadline), self._workers.lanes.one():
             stop_if_abandoned()
             training.run(training.cached_path, self._workers.device)

@@ -55,16 +55,12 @@ def limits(evidence: Evidence) -> list[Limit]:
 
 def first_class(measurement: Measurement) -> ClassLoss | None:
     """Return the class that has lost the largest share of its found objects, among those with enough to tell."""
-    classes = [
-        ClassLoss(
-            name=name,
-            found=measurement.score.found_by_class.get(name, 0),
-            found_clean=found_clean,
-            objects=measurement.clean.objects[name],
-        )
-        for name, found_clean in measurement.clean.found_by_class.items()
-    ]
-    losing = [each for each in classes if each.found < each.found_clean]
+    clean = measurement.clean
+    losing = []
+    for name, found_clean in clean.found_by_class.items():
+        found = measurement.score.found_by_class.get(name, 0)
+        if found < found_clean:
+            losing.append(ClassLoss(name=name, found=found, found_clean=found_clean, objects=clean.objects[name]))
     common = [each for each in losing if each.found_clean >= _FEWEST_OBJECTS]
     return min(common or losing, key=lambda each: each.found / each.found_clean, default=None)
 

@@ -116,6 +116,8 @@ def _doubt_on(leader: Evidence, subject: str) -> str | None:
     causes = {doubt.cause for doubt in doubts}
     if Cause.TOO_LITTLE_EFFORT in causes:
         return "that attacker's full attack was not run on it"
+    if Cause.UNFINISHED in causes:
+        return "the audit has not finished"
     return "a check on its test failed" if Cause.CHECK_FAILED in causes else None
 
 

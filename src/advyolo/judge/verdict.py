@@ -152,7 +152,8 @@ def _other_attackers(evidence: Evidence) -> Iterator[str]:
 def _other_base(result: AuditResult, target: str) -> Iterator[str]:
     """Warn if the public weights that attacked are not those from which the target began."""
     recorded = result.models[target].base
-    used = sorted({base for name in result.sources if (base := result.models[name].base)})
+    bases = {result.models[name].base for name in result.sources}
+    used = sorted(filter(None, bases))
     if recorded and used and recorded not in used:
         yield (
             f"Its checkpoint records {recorded} as its base, but the attack began from {' and '.join(used)}; "

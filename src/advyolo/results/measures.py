@@ -137,7 +137,10 @@ class ScoreRecord(Accuracy):
 
     def estimate_on(self, images: int) -> Estimate:
         """Give the mAP on the first so many images: all of its own, or one of the smaller sizes of sample."""
-        return self._estimate("map", images)
+        estimate = self._estimate("map", images)
+        if images == self.images and self.map is not None:
+            estimate.draws[0] = self.map  # which was stored more exactly than the draws
+        return estimate
 
     def recall_estimate_on(self, images: int) -> Estimate:
         """Give the recall on the first so many images. Results from before 0.3.0 have it without resamples."""

@@ -22,6 +22,7 @@ _FROM_SCRATCH = replace(
     stages=(Stage(0.85, 160, 12), Stage(1, 288, 5)),
     warm_up_steps=30,
     optimisers=Optimisers(adam=0.02, decay=0.08),
+    shards=2,  # it is the longest part of an audit, and would leave a core idle
 )
 # By AdamW, as users fine-tune: a source that Muon has fine-tuned transfers less well.
 _FROM_BASE = replace(_COMMON, stages=(Stage(1, 256, 6),), warm_up_steps=15, optimisers=Optimisers(muon=0, adam=0.001))

@@ -5,6 +5,7 @@ from itertools import pairwise
 
 from advyolo.attacks.auto import AUTO, HIDE, WHITE_BOX
 from advyolo.auditing.attackers.base import Attacker, AttackRun, Brief, Listing, Untested
+from advyolo.auditing.stopping import SIDE_FIGURE
 from advyolo.detectors.handles import Model
 from advyolo.engine.cells import Cell
 from advyolo.engine.experiment import Experiment
@@ -15,12 +16,19 @@ class WhiteBox(Attacker):
     """Attacks within ever larger budgets, and spends nothing on an image that a smaller budget has already lost."""
 
     def attack(self, experiment: Experiment, eps: int) -> list[AttackRun]:
-        """Attack within each budget on the way to `eps`, and then within `eps` itself."""
+        """Attack within each budget on the way to `eps`, and then within `eps` itself.
+
+        The smaller budgets give only side figures, so in a sampled audit they get only the first images.
+        """
         cells = self._rising_cells(eps)
-        runs = [self.run_cell(experiment, cells[0], Listing.WHITE_BOX, full_effort=True)]
+        on_the_way = experiment
+        if self.brief.plan.samples:
+            on_the_way = experiment.on(min(len(experiment.dataset), SIDE_FIGURE.steps(experiment.sizes)[0]))
+        runs = []
         for smaller, larger in pairwise(cells):
-            experiment.carry(smaller, larger, self.brief.target)
-            runs.append(self.run_cell(experiment, larger, Listing.WHITE_BOX, full_effort=True))
+            runs.append(self.run_cell(on_the_way, smaller, Listing.WHITE_BOX, full_effort=True))
+            on_the_way.carry(smaller, larger, self.brief.target)
+        runs.append(self.run_cell(experiment, cells[-1], Listing.WHITE_BOX, full_effort=True))
         runs += [self.run_cell(experiment, cell, Listing.WHITE_BOX) for cell in self._coarse_cells(eps)]
         return runs
 

@@ -27,13 +27,13 @@ RAMP_SHARE = 0.15  # of the budget, over which ε rises from 0
 class Against:
     """What to harden against: attacks within `eps` grey levels, `weather`, or both.
 
-    `imitation` is the share of the loss that comes from the original detector as a teacher, and not from the labels.
+    A network that `imitates` learns from the original detector as a teacher, and not from the labels.
     With `trained_layers`, only so many of the network's first layers learn.
     """
 
     eps: int | None
     weather: Weather | None
-    imitation: float
+    imitates: bool = False
     trained_layers: int | None = None
 
     def __call__(self, network: Network, link: ClassLink) -> "HardeningLearner":
@@ -42,14 +42,14 @@ class Against:
 
 
 class HardeningLearner(Learner):
-    """Degrades or attacks each crop, and learns both its labels and what the original gives on the clean crop."""
+    """Degrades or attacks each crop, and learns its labels or else what the original gives on the clean crop."""
 
     def __init__(self, network: Network, link: ClassLink, against: Against) -> None:
         super().__init__(network, link)
         self.attack_steps = 1
         self._against = against
         self._teacher = None
-        if against.imitation and not isinstance(network.model[-1], AnchoredHead):
+        if against.imitates and not isinstance(network.model[-1], AnchoredHead):
             self._teacher = copy.deepcopy(network).requires_grad_(False)
             freeze_norms(self._teacher)
 
@@ -58,10 +58,10 @@ class HardeningLearner(Learner):
         clean = self.as_input([crop.pixels for crop in crops])
         images = self._changed(clean, crops, rng, spent)
         raw = self.forward(images)
-        loss = self.label_loss(raw, [crop.objects for crop in crops], images)
-        if self._teacher is not None:
-            share = self._against.imitation
-            loss = (1 - share) * loss + share * imitation_loss(raw, raw_output(self._teacher, clean))
+        if self._teacher is None:
+            loss = self.label_loss(raw, [crop.objects for crop in crops], images)
+        else:
+            loss = imitation_loss(raw, raw_output(self._teacher, clean))
         loss.backward()
 
     def attack_strength(self, crops: Sequence[Crop]) -> float:

@@ -17,12 +17,10 @@ _AGAINST_WEATHER = replace(
 # At a higher rate, since features that resist attacks lie far from those that a detector has.
 _AGAINST_ATTACKS = replace(
     _COMMON,
-    stages=(Stage(0.8, 192, 8), Stage(1, 320, 4)),
+    stages=(Stage(0.8, 192, 16), Stage(1, 320, 8)),
     optimisers=Optimisers(muon=0.004, adam=0.0008, decay=0),
 )
 _EARLY_LAYERS = 7  # in the YOLO families, the backbone down to a stride of 16
-_WEATHER_IMITATION = 1.0
-_ATTACK_IMITATION = 0.6
 
 
 def hardening(
@@ -31,10 +29,10 @@ def hardening(
     """Give the recipe against attacks within `eps`, against `weather`, or both, and what makes its learners."""
     if eps is None:
         recipe = _AGAINST_WEATHER
-        against = Against(eps, weather, _WEATHER_IMITATION, _EARLY_LAYERS)
+        against = Against(eps, weather, imitates=True, trained_layers=_EARLY_LAYERS)
     else:
         recipe = _AGAINST_ATTACKS
-        against = Against(eps, weather, _ATTACK_IMITATION)
+        against = Against(eps, weather)
     return replace(recipe, budget=budget, imgsz=imgsz, seed=seed, batch=batch), against
 
 
