@@ -16,7 +16,7 @@ import advyolo
 from advyolo.conditions.condition import conditions_of
 from advyolo.core import keys
 from advyolo.core.classes import ClassLink
-from advyolo.core.files import beside
+from advyolo.core.files import resolve_from
 from advyolo.core.runtime import OutOfTime, stop_if_abandoned
 from advyolo.datasets import framing
 from advyolo.datasets.images.image_file import ImageFile
@@ -278,8 +278,8 @@ def test_models_of_one_skeleton_and_seed_start_apart(tmp_path):
 
 
 def test_a_path_with_a_drive_is_not_below_the_file_that_states_it(tmp_path):
-    assert not beside(tmp_path, r"C:\data").is_relative_to(tmp_path)
-    assert beside(tmp_path, r"a\b") == tmp_path / "a" / "b"
+    assert not resolve_from(tmp_path, r"C:\data").is_relative_to(tmp_path)
+    assert resolve_from(tmp_path, r"a\b") == tmp_path / "a" / "b"
 
 
 def test_an_image_is_decoded_once_for_all_the_conditions(world, tmp_path, monkeypatch):

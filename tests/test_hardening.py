@@ -154,7 +154,9 @@ def compared(**maps):
     rows = {}
     for key, (before, after) in maps.items():
         difference = {"difference": after - before, "interval": None, "real": abs(after - before) > 0.03}
-        rows[key] = Comparison(map=BeforeAndAfter(before=before, after=after, difference=difference))
+        rows[key] = Comparison(
+            clean_map=maps["clean"][0], map=BeforeAndAfter(before=before, after=after, difference=difference)
+        )
     return rows
 
 

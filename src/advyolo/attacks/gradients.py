@@ -51,30 +51,30 @@ class SourceOnBatch:
     With `zoom`, the source sees them at its own input size. Unless `defended`, they skip any defence before it.
     """
 
-    def __init__(self, member: LinkedSource, clean: Batch, zoom: bool, defended: bool = True) -> None:
-        self.member = member
+    def __init__(self, linked: LinkedSource, clean: Batch, zoom: bool, defended: bool = True) -> None:
+        self.linked = linked
         self._defended = defended
         self._clean = clean
-        self._objects = [objects.relabelled(member.link.from_data) for objects in clean.objects]
-        self._counted = np.setdiff1d(member.link.from_data, [-1])
+        self._objects = [objects.relabelled(linked.link.from_data) for objects in clean.objects]
+        self._counted = np.setdiff1d(linked.link.from_data, [-1])
         self._clean_output: Output | None = None
         self._scale = 1.0
-        if zoom and not member.source.resizes:
-            self._scale = member.source.imgsz / max(clean.images.shape[2:])
+        if zoom and not linked.source.resizes:
+            self._scale = linked.source.imgsz / max(clean.images.shape[2:])
 
     def gradient(
         self, objective: Objective, batch: Batch, views: Sequence[Sequence[View]] = ((),), weight: float = 1.0
     ) -> Tensor:
         """Return `weight` times the objective's gradient, averaged over the chains of views and the source's draws."""
-        chains = list(views) * self.member.draws
+        chains = list(views) * self.linked.draws
         gradients = (self._gradient(objective, batch, chain, weight / len(chains)) for chain in chains)
         return functools.reduce(Tensor.add, gradients)
 
     def next_draw(self) -> AbstractContextManager[None]:
         """Return a context in which a random source takes its numbers from the attack's seed."""
-        if self.member.draws == 1:
+        if self.linked.draws == 1:
             return nullcontext()
-        return seeded(int(self._clean.shared.integers(2**32)), self.member.source.device)
+        return seeded(int(self._clean.shared.integers(2**32)), self.linked.source.device)
 
     def probe(self, batch: Batch, chain: Sequence[View] = ()) -> Probe:
         """Return what an objective may look at, for these images under one chain of views."""
@@ -84,7 +84,7 @@ class SourceOnBatch:
             require(isinstance(view, Batch), f"a view should return a Batch, not a {type(view).__name__}")
             fits = torch.is_tensor(view.images) and view.images.shape[:-2] == batch.images.shape[:-2]
             require(fits, "a view should show a tensor [B, 3, H, W], with as many images as it was given")
-        return Probe(self.member, view, self._on_clean, self.member.link.names, self._counted)
+        return Probe(self.linked, view, self._on_clean, self.linked.link.names, self._counted)
 
     @torch.enable_grad()
     def _gradient(self, objective: Objective, batch: Batch, chain: Sequence[View], weight: float) -> Tensor:
@@ -99,11 +99,11 @@ class SourceOnBatch:
 
     def _as_source_sees(self, batch: Batch) -> Batch:
         """Return the batch after any defence, at the source's scale, and with the source's class labels."""
-        images = self.member.source.preprocess(batch.images) if self._defended else batch.images
+        images = self.linked.source.preprocess(batch.images) if self._defended else batch.images
         view = batch.showing(images, self._objects)
         return view if math.isclose(self._scale, 1) else rescaled(view, self._scale, self._scale)
 
     def _on_clean(self) -> Output:
         if self._clean_output is None:
-            self._clean_output = self.member(self._as_source_sees(self._clean).images)
+            self._clean_output = self.linked(self._as_source_sees(self._clean).images)
         return self._clean_output

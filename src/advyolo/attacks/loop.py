@@ -38,7 +38,7 @@ class Perturbed:
 
 def perturb(
     attack: Attack,
-    members: Sequence[LinkedSource],
+    sources: Sequence[LinkedSource],
     images: Sequence[Array],
     objects: Sequence[Boxes],
     seed: int = 0,
@@ -51,10 +51,10 @@ def perturb(
     With `zoom`, each source sees the images at its own input size. Grey images stay grey. For tiles, `grey` says
     whether their scene is; by default each image is looked at.
     """
-    require(members or attack.is_control, f"{attack.name} needs a source")
-    members = [member.with_enough_draws(images[0]) for member in members]
-    (padded,) = {batch_shape(members, size_of(pixels), zoom) for pixels in images}
-    clean = _padded_batch(attack, members, images, objects, padded, seed)
+    require(sources or attack.is_control, f"{attack.name} needs a source")
+    sources = [linked.with_enough_draws(images[0]) for linked in sources]
+    (padded,) = {batch_shape(sources, size_of(pixels), zoom) for pixels in images}
+    clean = _padded_batch(attack, sources, images, objects, padded, seed)
     clean = replace(clean, grey=[is_grey(pixels) if grey is None else grey for pixels in images])
 
     places = [_place(size_of(pixels), padded) for pixels in images]
@@ -65,16 +65,16 @@ def perturb(
     room = torch.from_numpy(may_change * np.float32(attack.eps)).to(clean.images.device)
 
     if attack.alternatives and attack.steps >= 2 * _PASSES_PER_ROUND:
-        attacked, healthy = _run_rounds(attack, members, clean, room, zoom)
+        attacked, healthy = _run_rounds(attack, sources, clean, room, zoom)
     else:
-        attacked, healthy = run_steps(attack, members, clean, room, zoom, rounded=True)
+        attacked, healthy = run_steps(attack, sources, clean, room, zoom, rounded=True)
     pixels = attacked.byte().permute(0, 2, 3, 1).cpu().numpy()
     return [Perturbed(pixels[row][places[row]], works) for row, works in enumerate(healthy.tolist())]
 
 
 def run_steps(
     attack: Attack,
-    members: Sequence[LinkedSource],
+    sources: Sequence[LinkedSource],
     clean: Batch,
     room: Tensor | float,
     zoom: bool = False,
@@ -93,7 +93,7 @@ def run_steps(
     images = budget.project(start)
 
     if attack.objective is not None and attack.step is not None:
-        groups = _source_groups(attack, members, clean, zoom)
+        groups = _source_groups(attack, sources, clean, zoom)
         steepest = torch.zeros(len(images), device=images.device)
         for step, group in itertools.product(range(attack.steps), groups):
             stop_if_abandoned()
@@ -112,21 +112,21 @@ def run_steps(
     return budget.rounded(images) if rounded else images, healthy
 
 
-def batch_shape(members: Sequence[LinkedSource], size: Size, zoom: bool = True) -> Size:
+def batch_shape(sources: Sequence[LinkedSource], size: Size, zoom: bool = True) -> Size:
     """Return the size to which an image is padded for an attack. Images with the same result can share a batch.
 
     An image is padded only where that changes nothing: where every source would see it unscaled, and pad it so itself.
     """
-    is_scaled = zoom and any(member.source.imgsz != max(size) for member in members)
-    if not members or is_scaled:
+    is_scaled = zoom and any(linked.source.imgsz != max(size) for linked in sources)
+    if not sources or is_scaled:
         return size
-    shapes = {canvas(size, member.source.stride) for member in members}
-    keeps_long_side = max(size) % members[0].source.stride == 0
+    shapes = {canvas(size, linked.source.stride) for linked in sources}
+    keeps_long_side = max(size) % sources[0].source.stride == 0
     return shapes.pop() if len(shapes) == 1 and keeps_long_side else size
 
 
 def _run_rounds(
-    attack: Attack, members: list[LinkedSource], clean: Batch, room: Tensor, zoom: bool
+    attack: Attack, sources: list[LinkedSource], clean: Batch, room: Tensor, zoom: bool
 ) -> tuple[Tensor, Tensor]:
     """Spend the steps in rounds, each with the next objective, from the worst images so far that are not yet lost.
 
@@ -134,26 +134,26 @@ def _run_rounds(
     """
     rounds = np.array_split(range(attack.steps), attack.steps // _PASSES_PER_ROUND)
     first_passes, *later_passes = map(len, rounds)
-    attacked, healthy = run_steps(replace(attack, steps=first_passes - 1), members, clean, room, zoom, rounded=True)
-    worst = WorstImages(members, clean.showing(attacked), zoom)
+    attacked, healthy = run_steps(replace(attack, steps=first_passes - 1), sources, clean, room, zoom, rounded=True)
+    worst = WorstImages(sources, clean.showing(attacked), zoom)
     for passes, (objective, step) in zip(later_passes, itertools.cycle(attack.alternatives)):
         rows = worst.rows_not_lost()
         if not rows:
             break
         batch = clean.only(rows)
         this_round = replace(attack, objective=objective, step=step, steps=passes - 2)
-        attacked, _ = run_steps(this_round, members, batch, room[rows], zoom, worst.images[rows], rounded=True)
+        attacked, _ = run_steps(this_round, sources, batch, room[rows], zoom, worst.images[rows], rounded=True)
         worst.offer(rows, batch.showing(attacked))
     return worst.images, healthy
 
 
 def _source_groups(
-    attack: Attack, members: Sequence[LinkedSource], clean: Batch, zoom: bool
+    attack: Attack, sources: Sequence[LinkedSource], clean: Batch, zoom: bool
 ) -> list[list[tuple[SourceOnBatch, float]]]:
     """Return the sources with their weights, in groups that each take a step. In a cascade, each is alone."""
-    weights = attack.weights or (1.0,) * len(members)
-    require(len(weights) == len(members), f"{attack.name} has {len(weights)} weights for {len(members)} sources")
-    weighted = [(SourceOnBatch(member, clean, zoom), weight) for member, weight in zip(members, weights, strict=True)]
+    weights = attack.weights or (1.0,) * len(sources)
+    require(len(weights) == len(sources), f"{attack.name} has {len(weights)} weights for {len(sources)} sources")
+    weighted = [(SourceOnBatch(linked, clean, zoom), weight) for linked, weight in zip(sources, weights, strict=True)]
     if attack.sources == "cascade":
         return [[pair] for pair in weighted]
     return [weighted]
@@ -182,7 +182,7 @@ def _has_no_nan(images: Tensor) -> Tensor:
 
 def _padded_batch(
     attack: Attack,
-    members: Sequence[LinkedSource],
+    sources: Sequence[LinkedSource],
     images: Sequence[Array],
     objects: Sequence[Boxes],
     padded: Size,
@@ -193,11 +193,11 @@ def _padded_batch(
     placed = []
     for pixels, boxes, rng in zip(images, objects, rngs, strict=True):
         truth = boxes.objects
-        if members and not len(truth):
-            truth = _pseudo_objects(attack.pseudo_objects, size_of(pixels), members[0].link.from_data, rng)
+        if sources and not len(truth):
+            truth = _pseudo_objects(attack.pseudo_objects, size_of(pixels), sources[0].link.from_data, rng)
         left, _, top, _ = margins(size_of(pixels), padded)
         placed.append(truth.shifted(left, top))
-    device = members[0].source.device if members else torch.device("cpu")
+    device = sources[0].source.device if sources else torch.device("cpu")
     return Batch(
         images=as_batch([letterboxed(pixels, size_of(pixels), padded) for pixels in images], device),
         objects=placed,
@@ -206,7 +206,7 @@ def _padded_batch(
         memory={},
         eps=attack.eps,
         steps=attack.steps,
-        pretrained=any(member.pretrained for member in members),
+        pretrained=any(linked.pretrained for linked in sources),
     )
 
 

@@ -45,7 +45,7 @@ class Slopes(NamedTuple):
 class WatchedImage:
     """An image, with some of the detector's own detections on it, which are labelled with the data's classes."""
 
-    member: LinkedSource
+    linked: LinkedSource
     pixels: Array
     watched: Boxes
     rng: np.random.Generator
@@ -56,12 +56,12 @@ class WatchedImage:
         Only as many values move, chosen at random, as should change each logit by 1: no output is linear for long.
         """
         centre = self.pixels.clip(1, 254).astype(np.int16)  # so that no step is cut short
-        source = SourceOnBatch(self.member, self._batch(centre), zoom=True)
+        source = SourceOnBatch(self.linked, self._batch(centre), zoom=True)
         gradient = self._as_array(source.gradient(_Reading(0), self._batch(centre + self._dither())))
         full_change = float(np.abs(gradient).sum(dtype=np.float64))
         real = 0.0
         predicted = 0.0
-        for _ in range(max(_MIN_STEPS_ALONG, self.member.draws)):
+        for _ in range(max(_MIN_STEPS_ALONG, self.linked.draws)):
             stop_if_abandoned()
             moves = self.rng.random(gradient.shape) * full_change < len(self.watched)
             step = (np.sign(gradient) * moves).astype(np.int16)
@@ -76,12 +76,12 @@ class WatchedImage:
         This leaves out any defence, whose backward pass is known not to be its derivative. A random source is held to
         one draw, as far as a seed can do that.
         """
-        source = self.member.source
+        source = self.linked.source
         seed = int(self.rng.integers(2**32))
         with seeded(seed, source.device):
             filtered = source.preprocess(as_batch([self.pixels], source.device))
         centre = filtered[0].permute(1, 2, 0).cpu().numpy().clip(1, 254)
-        undefended = SourceOnBatch(replace(self.member, draws=1), self._batch(centre), zoom=True, defended=False)
+        undefended = SourceOnBatch(replace(self.linked, draws=1), self._batch(centre), zoom=True, defended=False)
 
         def gradient(reading: int) -> Array:
             with seeded(seed, source.device):
@@ -111,7 +111,7 @@ class WatchedImage:
         return self.rng.uniform(-0.49, 0.49, self._shape_of_change)
 
     def _batch(self, pixels: Array) -> Batch:
-        images = as_batch([pixels.astype(np.float32)], self.member.source.device)
+        images = as_batch([pixels.astype(np.float32)], self.linked.source.device)
         return Batch(images, [self.watched], [self.rng], self.rng, {})
 
     def _as_array(self, gradient: Tensor) -> Array:
@@ -121,7 +121,7 @@ class WatchedImage:
 
     def _real_logits(self, found: Boxes) -> float:
         """Add up the logit of each watched object's best detection among those that the detector `found`."""
-        found = found.relabelled(self.member.link.to_data)
+        found = found.relabelled(self.linked.link.to_data)
         is_same_class = found.labels[:, None] == self.watched.labels
         is_match = is_same_class & (overlaps(found, self.watched) >= _SAME_OBJECT_IOU)
         scores = (found.scores[:, None] * is_match).max(0, initial=0)

@@ -12,9 +12,9 @@ from advyolo.attacks.parts import Batch
 class WorstImages:
     """For each image of a batch, the attacked copy that has left least of the sources' detections so far."""
 
-    def __init__(self, members: list[LinkedSource], attacked: Batch, zoom: bool) -> None:
+    def __init__(self, sources: list[LinkedSource], attacked: Batch, zoom: bool) -> None:
         self.images = attacked.images
-        self._members = members
+        self._sources = sources
         self._zoom = zoom
         self._remaining = self._judge(attacked)
 
@@ -45,9 +45,9 @@ class WorstImages:
     def _judge(self, batch: Batch) -> Remaining:
         """Add up what the images leave to every source, in each of its draws. They are lost only if lost to all."""
         judgements = []
-        for member in self._members:
-            source = SourceOnBatch(member, batch, self._zoom)
-            for _ in range(member.draws):
+        for linked in self._sources:
+            source = SourceOnBatch(linked, batch, self._zoom)
+            for _ in range(linked.draws):
                 with source.next_draw():
                     judgements.append(judge(source.probe(batch)))
         size = batch.images.shape[2:]

@@ -16,7 +16,8 @@ from advyolo.attacks.responses import READINGS, Slopes, WatchedImage
 from advyolo.core.boxes import Array, Boxes
 from advyolo.core.pixels import size_of, tiles
 from advyolo.detectors.base import Detector
-from advyolo.metrics.outcomes import CONFIDENCE, object_outcomes
+from advyolo.metrics.outcomes import object_outcomes
+from advyolo.settings.groups import CONFIDENCE
 
 GRADIENTS_PREDICT_OUTPUT = "gradients-predict-output"
 LARGE_EPS_TAKES_ALL = "large-eps-takes-all"
@@ -39,13 +40,13 @@ _REMEDY = (
 
 def check_attack(
     detector: Detector,
-    linked_source: LinkedSource,
+    linked: LinkedSource,
     images: Sequence[Array],
     objects: Sequence[Boxes],
     seed: int = 0,
     confidence: float = CONFIDENCE,
 ) -> dict[str, str | None]:
-    """Test the attack through `linked_source` against the detector's real output, on a few images that hold objects.
+    """Test the attack through `linked` against the detector's real output, on a few images that hold objects.
 
     The objects are labelled with the data's classes. Return for each check None if it passed, or else the cause and
     the remedy. Six images are enough. Of a scene that is attacked in tiles, one tile is taken.
@@ -55,14 +56,14 @@ def check_attack(
         return {GRADIENTS_PREDICT_OUTPUT: finding, LARGE_EPS_TAKES_ALL: finding}
     images = list(images)
     objects = list(objects)
-    side = linked_source.source.imgsz
+    side = linked.source.imgsz
     for index, pixels in enumerate(images):
         if max(size_of(pixels)) > max(side, detector.imgsz):
             images[index], objects[index] = _busiest_tile(pixels, objects[index], side)
-    member = linked_source.with_enough_draws(images[0])
+    linked = linked.with_enough_draws(images[0])
     return {
-        GRADIENTS_PREDICT_OUTPUT: _check_gradients(detector, member, images, seed, confidence),
-        LARGE_EPS_TAKES_ALL: _check_large_eps(detector, member, images, objects, seed, confidence),
+        GRADIENTS_PREDICT_OUTPUT: _check_gradients(detector, linked, images, seed, confidence),
+        LARGE_EPS_TAKES_ALL: _check_large_eps(detector, linked, images, objects, seed, confidence),
     }
 
 
@@ -73,16 +74,16 @@ def _busiest_tile(pixels: Array, objects: Boxes, side: int) -> tuple[Array, Boxe
 
 
 def _check_gradients(
-    detector: Detector, member: LinkedSource, images: Sequence[Array], seed: int, confidence: float
+    detector: Detector, linked: LinkedSource, images: Sequence[Array], seed: int, confidence: float
 ) -> str | None:
     """Guard against gradients that are zero, point elsewhere, or miss a part of what the output depends on."""
     rng = np.random.default_rng(seed)
     watched_images = []
     for pixels in images:
-        found = detector.predict([pixels])[0].relabelled(member.link.to_data)
+        found = detector.predict([pixels])[0].relabelled(linked.link.to_data)
         watched = found[(found.scores >= confidence) & (found.scores < _SATURATED)][:_MAX_WATCHED]
         if len(watched):
-            watched_images.append(WatchedImage(member, pixels, watched, rng))
+            watched_images.append(WatchedImage(linked, pixels, watched, rng))
     if not watched_images:
         return (
             f"Its gradients could not be tested, since on {len(images)} images no detection scored at least "
@@ -127,7 +128,7 @@ def unexplained_share(slopes: Sequence[Slopes], reading: int) -> float:
 
 def _check_large_eps(
     detector: Detector,
-    member: LinkedSource,
+    linked: LinkedSource,
     images: Sequence[Array],
     objects: Sequence[Boxes],
     seed: int,
@@ -136,7 +137,7 @@ def _check_large_eps(
     """Guard against an attack that stalls: with ever more room, it must hide nearly every object that was found."""
 
     def count_found(pixels: Array, truth: Boxes) -> int:
-        found = detector.predict([pixels])[0].relabelled(member.link.to_data)
+        found = detector.predict([pixels])[0].relabelled(linked.link.to_data)
         is_oriented = detector.oriented and truth.corners is not None
         return int((object_outcomes(found, truth, confidence, is_oriented).outcomes == "found").sum())
 
@@ -150,7 +151,7 @@ def _check_large_eps(
     for eps in _LARGE_BUDGETS:
         attack = replace(HIDE, eps=eps, steps=_LARGE_STEPS)
         for row in np.flatnonzero(standing):
-            (attacked,) = perturb(attack, [member], [images[row]], [objects[row]], seed)
+            (attacked,) = perturb(attack, [linked], [images[row]], [objects[row]], seed)
             standing[row] = min(standing[row], count_found(attacked.pixels, objects[row]))
         if standing.sum() <= _MAX_SURVIVING * at_first:
             return None

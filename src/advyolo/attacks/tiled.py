@@ -17,7 +17,7 @@ _PHASES = 4  # tiles of one phase are not neighbours
 
 def perturb_scene(
     attack: Attack,
-    members: Sequence[LinkedSource],
+    sources: Sequence[LinkedSource],
     scene: Array,
     objects: Boxes,
     side: int,
@@ -40,12 +40,12 @@ def perturb_scene(
         core = _core_in_window(tile)
         mask = np.zeros(pixels.shape[:2], bool)
         mask[core] = True if valid is None else tile.cut(valid)[core]
-        sources = [replace(member, source=member.source.within(size_of(scene), tile)) for member in members]
+        on_tile = [replace(linked, source=linked.source.within(size_of(scene), tile)) for linked in sources]
         shown = objects.cropped(tile.window)
-        (result,) = perturb(attack, sources, [pixels], [shown], seed, [mask], zoom=False, grey=grey)
+        (result,) = perturb(attack, on_tile, [pixels], [shown], seed, [mask], zoom=False, grey=grey)
         return tile, replace(result, pixels=result.pixels[core].copy())
 
-    every_tile = tiles(size_of(scene), min((member.source.imgsz for member in members), default=side))
+    every_tile = tiles(size_of(scene), min((linked.source.imgsz for linked in sources), default=side))
     for phase in range(_PHASES):
         # Cores are written only once the phase is over, so that the order of its tiles decides nothing.
         results = list(in_lanes(attack_core, [tile for tile in every_tile if tile.phase == phase], lanes))

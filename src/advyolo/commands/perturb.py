@@ -20,7 +20,7 @@ from advyolo.core.runtime import in_lanes, lane_count
 from advyolo.detectors.handles import Model, ModelLike, open_models
 from advyolo.engine.cells import Cell
 from advyolo.engine.compute.workers import Workers
-from advyolo.metrics.outcomes import CONFIDENCE
+from advyolo.settings.groups import CONFIDENCE
 
 
 @checked
@@ -48,7 +48,7 @@ def perturb(
     require(models, "give at least one model")
     cell = Cell(preset(attack, eps, steps), tuple(models), seed, region)
     names = names or models[0].classes(workers.device)
-    sources = cell.members(names, workers.device, workers.dtype)
+    sources = cell.linked_sources(names, workers.device, workers.dtype)
 
     is_list = isinstance(images, list | tuple)
     is_single = not is_list and np.ndim(images) != 4

@@ -12,7 +12,8 @@ from advyolo.core.errors import require
 from advyolo.core.pixels import fitted, size_of
 from advyolo.core.runtime import pick_device
 from advyolo.detectors.handles import ModelLike, open_models
-from advyolo.metrics.outcomes import CONFIDENCE, ObjectOutcomes, object_outcomes
+from advyolo.metrics.outcomes import ObjectOutcomes, object_outcomes
+from advyolo.settings.groups import CONFIDENCE
 
 # The report's colours.
 _COLOURS = {

@@ -53,7 +53,7 @@ def existing(path: PathLike) -> Path:
     return found
 
 
-def beside(folder: Path, written: str) -> Path:
+def resolve_from(folder: Path, written: str) -> Path:
     """Resolve a path that is written in a file in `folder`.
 
     It may have either kind of slash. One with a drive letter is never relative.

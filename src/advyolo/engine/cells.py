@@ -38,7 +38,7 @@ class Cell:
         """The attack, its budget and its sources, for people to read."""
         return " ".join([self.attack.name, f"ε={self.attack.eps}", *(source.name for source in self.sources)])
 
-    def members(self, names: Sequence[str], device: torch.device, dtype: torch.dtype) -> list[LinkedSource]:
+    def linked_sources(self, names: Sequence[str], device: torch.device, dtype: torch.dtype) -> list[LinkedSource]:
         """Give the sources as the attack loop takes them, for data with these classes, or refuse the cell."""
         objective = self.attack.objective
         if isinstance(objective, HideChosen):

@@ -33,7 +33,8 @@ from advyolo.engine.store.ledger import Ledger
 from advyolo.engine.variants import CLEAN
 from advyolo.engine.worst_images import Measure, WorstImages, worst_images
 from advyolo.metrics import rates
-from advyolo.metrics.outcomes import CONFIDENCE, check_confidence
+from advyolo.metrics.outcomes import check_confidence
+from advyolo.settings.groups import CONFIDENCE
 
 _TIMED_IMAGES = 256
 

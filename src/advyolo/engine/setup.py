@@ -126,7 +126,7 @@ class Setup:
 
     def check(self, cell: Cell) -> None:
         """Refuse a cell that could not run, such as one whose source has no gradients."""
-        cell.members(self.dataset.names, self.workers.device, self.workers.dtype)
+        cell.linked_sources(self.dataset.names, self.workers.device, self.workers.dtype)
 
     def linked_sources(self, models: Iterable[Model]) -> list[LinkedSource]:
         """Give models as the attack loop takes them, with their classes matched to the data's."""

@@ -1,7 +1,6 @@
 """Comparing a hardened detector with its original, and saying whether hardening worked."""
 
 from collections.abc import Callable, Mapping, Sequence
-from statistics import fmean
 from typing import NamedTuple
 
 from advyolo.judge.evidence import Evidence
@@ -36,9 +35,8 @@ def compare(original: Evidence, hardened: Evidence, unseen: Sequence[str]) -> di
         "transfer": f"worst transfer attack at ε = {hardened.headline_eps}",
         "white_box": f"worst attack, white-box included, at ε = {hardened.headline_eps}",
     }
-    return {
-        key: comparison(label, before[key], after[key]) for key, label in labels.items() if before[key] and after[key]
-    }
+    measured = [key for key in labels if before[key] and after[key]]
+    return {key: comparison(labels[key], before[key], after[key], original.clean.score) for key in measured}
 
 
 def _scores(evidence: Evidence, unseen: Sequence[str]) -> dict[str, list[ScoreRecord]]:
@@ -53,20 +51,24 @@ def _scores(evidence: Evidence, unseen: Sequence[str]) -> dict[str, list[ScoreRe
     return scores
 
 
-def comparison(label: str, before: Sequence[ScoreRecord], after: Sequence[ScoreRecord]) -> Comparison:
-    """Compare the means of two detectors' scores: each on its own images, and their difference on shared ones."""
-    shared = min(score.images for score in (*before, *after))
+def comparison(
+    label: str, before: Sequence[ScoreRecord], after: Sequence[ScoreRecord], clean: ScoreRecord
+) -> Comparison:
+    """Compare the means of two detectors' scores, on the images that all of them share. `clean` is the original's."""
+    shared = min(score.images for score in (*before, *after, clean))
 
-    def figure(key: str, estimate_on: Callable[[ScoreRecord, int], Estimate]) -> BeforeAndAfter:
-        first, second = (Estimate.mean(estimate_on(score, shared) for score in scores) for scores in (before, after))
-        return BeforeAndAfter(before=_mean(before, key), after=_mean(after, key), difference=second.minus(first))
+    def figure(estimate_on: Callable[[ScoreRecord, int], Estimate]) -> BeforeAndAfter:
+        first = Estimate.mean(estimate_on(score, shared) for score in before)
+        second = Estimate.mean(estimate_on(score, shared) for score in after)
+        return BeforeAndAfter(before=first.value, after=second.value, difference=second.minus(first))
 
     return Comparison(
         label=label,
         images=shared,
-        map=figure("map", ScoreRecord.estimate_on),
-        recall=figure("recall", ScoreRecord.recall_estimate_on),
-        false_alarms_per_image=figure("false_alarms_per_image", ScoreRecord.false_alarm_estimate_on),
+        clean_map=clean.estimate_on(shared).value,
+        map=figure(ScoreRecord.estimate_on),
+        recall=figure(ScoreRecord.recall_estimate_on),
+        false_alarms_per_image=figure(ScoreRecord.false_alarm_estimate_on),
     )
 
 
@@ -75,12 +77,6 @@ def maps(comparisons: Mapping[str, Comparison], when: str) -> dict[str, float | 
     found = {key: row.map[when] for key, row in comparisons.items()}
     changed = {f"{key}_map": found.get(key) for key in ("transfer", "white_box", "conditions", "unseen")}
     return {"map": found["clean"], **changed}
-
-
-def _mean(scores: Sequence[ScoreRecord], key: str) -> float | None:
-    """Average one figure over the scores that have it."""
-    values = [score[key] for score in scores if score[key] is not None]
-    return fmean(values) if values else None
 
 
 def outcome(
@@ -138,7 +134,7 @@ def won_back(comparisons: Mapping[str, Comparison], key: str) -> float | None:
     if key not in comparisons:
         return None
     changed = comparisons[key].map
-    loss = (comparisons["clean"].map.before or 0) - (changed.before or 0)
+    loss = (comparisons[key].clean_map or 0) - (changed.before or 0)
     return ((changed.after or 0) - (changed.before or 0)) / loss if loss > 0 else None
 
 

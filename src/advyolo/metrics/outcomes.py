@@ -9,7 +9,6 @@ from advyolo.core.boxes import OBJECT, Array, Boxes, overlaps
 from advyolo.core.errors import require
 from advyolo.metrics.matching import outside_ignored_regions, touching_groups
 
-CONFIDENCE = 0.25
 OBJECT_OUTCOMES = ("found", "mislabelled", "displaced", "missed", "invented")
 OUTCOMES = (*OBJECT_OUTCOMES, "empty_images", "false_alarms")
 _MATCH_IOU = 0.5

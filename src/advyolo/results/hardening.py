@@ -10,7 +10,7 @@ from advyolo.results.record import Lines, Record, Shown
 
 
 class BeforeAndAfter(Record):
-    """One figure of the original and of the hardened detector. Their `difference` is paired on shared images."""
+    """One figure of the original and of the hardened detector. The `difference` is paired, on the same images."""
 
     before: float | None
     after: float | None
@@ -25,11 +25,12 @@ class BeforeAndAfter(Record):
 class Comparison(Record):
     """The original and the hardened detector under one change of the images, or on average under several.
 
-    `images` counts those that all of these measurements share.
+    Its figures are on the `images` that all of these measurements share, as is the original's `clean_map`.
     """
 
     label: str
     images: int
+    clean_map: float | None
     map: BeforeAndAfter
     recall: BeforeAndAfter
     false_alarms_per_image: BeforeAndAfter
@@ -107,4 +108,4 @@ class Hardened(Shown):
         rows: list[list[Entry]] = [
             [row.label, row.images, *row[figure].cells(style)] for row in self.comparisons.values()
         ]
-        return Table(title, ["", "images in pairs", "before", "after", "change"], rows)
+        return Table(title, ["", "images", "before", "after", "change"], rows)

@@ -75,7 +75,9 @@ class Task:
             return None
         size = framing.size(item.sample)
         if isinstance(self.variant, Cell) and self.variant.sources:
-            return batch_shape(self.variant.members(self.names, device, self.dtype), size, _is_zoomed(item.sample))
+            return batch_shape(
+                self.variant.linked_sources(self.names, device, self.dtype), size, _is_zoomed(item.sample)
+            )
         return canvas(size, _USUAL_STRIDE)
 
     @real_float32()  # for the whole batch, so that the process's switch never flips under another lane's attack
@@ -158,7 +160,7 @@ class Task:
     ) -> list[Perturbed]:
         """Run the attack loop: on a scene tile by tile, on a batch at once, or for noise image by image."""
         framing = self.store.framing
-        sources = cell.members(self.names, place.device, self.dtype)
+        sources = cell.linked_sources(self.names, place.device, self.dtype)
         objects = [self._objects(sample) for sample in samples]
         if framing.is_attacked_in_tiles(samples[0]):
             side = framing.tile_side

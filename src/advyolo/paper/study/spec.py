@@ -11,7 +11,7 @@ from advyolo.attacks.parts import Attack
 from advyolo.attacks.presets import preset
 from advyolo.core import limits
 from advyolo.core.errors import InputError, require, unknown
-from advyolo.core.files import PathLike, beside, existing
+from advyolo.core.files import PathLike, existing, resolve_from
 from advyolo.core.parsing import located, number, read_yaml, whole
 from advyolo.datasets import download
 from advyolo.datasets.keywords import dataset_reader
@@ -212,4 +212,4 @@ def _source_group(entry: Any, own_names: Collection[str]) -> tuple[str, ...]:
 def _path(folder: Path, written: str) -> Path:
     """Resolve a path in a spec against the folder from which its paths count."""
     require(written, "a path is empty")
-    return beside(folder, written)
+    return resolve_from(folder, written)
