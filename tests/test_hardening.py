@@ -195,6 +195,9 @@ def test_hardening_against_weather_gives_an_ordinary_checkpoint_whose_export_kee
     assert caplog.messages[0].startswith("Plan: harden against weather")
     assert f"wrote {tmp_path / 'hard.pt'}" in caplog.messages
     assert list(result.comparisons) == ["clean", "conditions", "unseen"]
+    for shown in (repr(result), result._repr_html_()):
+        assert f"{result.after['conditions_map']:.3f}" in shown
+        assert result.verdict in shown
     assert result.comparisons["conditions"].recall.difference["interval"][1] > 0
     assert result.after["conditions_map"] > result.before["conditions_map"] + 0.05
     assert (tmp_path / "hard.pt").stat().st_size <= (tmp_path / "original.pt").stat().st_size

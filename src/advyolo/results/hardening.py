@@ -18,7 +18,7 @@ class BeforeAndAfter(Record):
 
     def cells(self, style: str) -> list[Entry]:
         """Give the three columns of a table, with numbers in this format."""
-        change = Number(self.difference["difference"], f"+{style}", self.difference["interval"])
+        change = Number(self.difference["difference"], style, self.difference["interval"])
         return [Number(self.before, style), Number(self.after, style), change]
 
 
