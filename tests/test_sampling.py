@@ -78,6 +78,20 @@ def test_rare_classes_come_early_and_weighted_totals_are_unbiased():
     assert np.mean(holds_rarest) > 0.95 > 2 * by_plain_chance
 
 
+def test_the_interval_of_recall_holds_where_a_few_crowded_images_fare_worst():
+    objects = np.array([1] * 300 + [2] * 88 + [25] * 12)  # as in harbours among open sea
+    found = np.where(objects > 2, 5, objects)
+    labels = [np.zeros(count, int) for count in objects]
+    covered = []
+    for seed in range(60):
+        indices, weights = SampleOrder(labels, seed).first(32)
+        resamples = rates.resamples(32, seed, 100, weights).astype(float)
+        draws = resamples @ found[indices] / (resamples @ objects[indices])
+        low, high = Estimate(draws, rates.effective_count(resamples[0]), sampled=True).interval(0)
+        covered.append(low <= found.sum() / objects.sum() <= high)
+    assert np.mean(covered) >= 0.95
+
+
 @pytest.mark.slow
 def test_intervals_hold_under_the_stopping_rule_and_recall_is_unbiased():
     rng = np.random.default_rng(0)

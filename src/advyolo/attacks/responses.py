@@ -94,7 +94,7 @@ class WatchedImage:
                 return _readings(undefended.probe(self._batch(pixels))).tolist()
 
         gradients = np.stack([gradient(reading) for reading in range(len(READINGS))])
-        directions = self.rng.choice(np.float32([-1, 1]), (_RANDOM_DIRECTIONS, *self._shape_of_change))
+        directions = self.rng.choice(np.array([-1, 1], np.float32), (_RANDOM_DIRECTIONS, *self._shape_of_change))
         up = np.array([read(centre + direction) for direction in directions])
         down = np.array([read(centre - direction) for direction in directions])
         middles = (up + down) / 2

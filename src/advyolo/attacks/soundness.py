@@ -150,7 +150,7 @@ def _check_large_eps(
         )
     for eps in _LARGE_BUDGETS:
         attack = replace(HIDE, eps=eps, steps=_LARGE_STEPS)
-        for row in np.flatnonzero(standing):
+        for row in np.flatnonzero(standing).tolist():
             (attacked,) = perturb(attack, [linked], [images[row]], [objects[row]], seed)
             standing[row] = min(standing[row], count_found(attacked.pixels, objects[row]))
         if standing.sum() <= _MAX_SURVIVING * at_first:

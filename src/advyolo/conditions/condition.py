@@ -121,7 +121,7 @@ def random_condition(
     """Draw one of `among`, or of the sensor's default conditions. A name without a level gets any from 0 to 3."""
     defaults = _defaults(sensor)
     choices = among or defaults
-    entry = choices[rng.integers(len(choices))]
+    entry = choices[int(rng.integers(len(choices)))]
     if isinstance(entry, str):
         return _condition(_parts(entry), rng.uniform(0, MAX_LEVEL))
     return entry if isinstance(entry, Condition) else _own(entry, ())

@@ -121,7 +121,7 @@ def speckle(pixels: Array, contrast: float, rng: np.random.Generator) -> Array:
 
 def stripes(pixels: Array, sigma: float, rng: np.random.Generator) -> Array:
     """Give each column its own offset, of `sigma` grey levels, as a thermal array that is out of calibration does."""
-    offsets = rng.normal(0, sigma, pixels.shape[1]).round().astype(np.int16)
+    offsets = np.rint(rng.normal(0, sigma, pixels.shape[1])).astype(np.int16)
     if pixels.ndim == 3:
         offsets = offsets[:, None].repeat(3, axis=1)
     result = np.empty_like(pixels)

@@ -15,6 +15,7 @@ from filelock import FileLock, Timeout
 
 from advyolo.core.errors import InputError
 from advyolo.core.paths import PathLike, expand_home
+from advyolo.core.process import with_environment
 
 PARTIAL = ".advyolo-partial"  # the suffix of a file that is still being written
 
@@ -30,19 +31,13 @@ def private_settings(**environment: str) -> Iterator[None]:
 
     `environment` holds more variables to set within the block. All are put back afterwards.
     """
-    saved = dict(os.environ)
     folder = cache_folder() / "settings"
     try:
         folder.mkdir(parents=True, exist_ok=True)
     except OSError:  # a read-only home is no reason to refuse an audit
         folder = Path(tempfile.mkdtemp(prefix="advyolo-"))
-    os.environ.update({"MPLCONFIGDIR": str(folder), **saved, **environment})
-    try:
+    with with_environment({"MPLCONFIGDIR": str(folder), **os.environ, **environment}):
         yield
-    finally:
-        for name in os.environ.keys() - saved.keys():
-            del os.environ[name]
-        os.environ.update(saved)
 
 
 def existing(path: PathLike) -> Path:

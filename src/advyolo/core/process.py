@@ -3,7 +3,7 @@
 import ctypes
 import os
 import platform
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 
 # The numbers of glibc's settings, from malloc.h.
@@ -27,6 +27,19 @@ def tune_process() -> None:
         mallopt(_M_MMAP_THRESHOLD, 256 * _MEBIBYTE)
         mallopt(_M_TRIM_THRESHOLD, 1024 * _MEBIBYTE)
         mallopt(_M_TOP_PAD, 64 * _MEBIBYTE)
+
+
+@contextmanager
+def with_environment(variables: Mapping[str, str]) -> Iterator[None]:
+    """Set environment variables within the block, and afterwards restore the whole environment."""
+    saved = dict(os.environ)
+    os.environ.update(variables)
+    try:
+        yield
+    finally:
+        for name in os.environ.keys() - saved.keys():
+            del os.environ[name]
+        os.environ.update(saved)
 
 
 def is_leader() -> bool:

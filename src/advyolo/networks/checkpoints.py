@@ -177,7 +177,8 @@ def _read_ultralytics(path: Path) -> Checkpoint:
     network = _children(network).get("student_model", network)  # of a run with distillation
     if kind := pickles.stood_for(network):
         raise InputError(f"{path}: holds a {kind}, {_advice_on_whole_model(kind)}")
-    require(isinstance(network, upstream.DetectionModel), f"{path}: holds no Ultralytics detection model")
+    if network is None or not isinstance(network, upstream.DetectionModel):
+        raise InputError(f"{path}: holds no Ultralytics detection model")
     _children(network).pop("criterion", None)
     vars(network).pop("criterion", None)
     for layer in network.modules():

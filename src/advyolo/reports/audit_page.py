@@ -115,8 +115,13 @@ def _target_summary(result: AuditResult, target: str) -> Iterator[str]:
     if weather:
         yield f"**{markdown_text(weather.headline)}** {markdown_text(' '.join(weather.details))}"
         yield audit_tables.limit_table(result, target).markdown().strip()
-    for verdict in filter(None, (attackers, weather)):
-        yield f"Next, {markdown_text(verdict.why)}:\n> {markdown_text(verdict.next)}"
+    yield _next_step(attackers.why, attackers.next)
+    if weather:
+        yield _next_step(weather.why, weather.next)
+
+
+def _next_step(why: str, command: str) -> str:
+    return f"Next, {markdown_text(why)}:\n> {markdown_text(command)}"
 
 
 def _bullets(lines: list[str]) -> str:

@@ -40,8 +40,9 @@ def _target_lines(result: "AuditResult", target: str) -> Lines:
     if attackers.details:
         yield "Under attack: " + " ".join(attackers.details)
     yield from attackers.untested
-    for verdict in filter(None, (attackers, weather)):
-        yield f"Next, {verdict.why}:\n  {verdict.next}"
+    yield f"Next, {attackers.why}:\n  {attackers.next}"
+    if weather:
+        yield f"Next, {weather.why}:\n  {weather.next}"
 
 
 def limit_table(result: "AuditResult", target: str) -> Table:
@@ -124,7 +125,7 @@ def cell_table(result: "AuditResult") -> Table:
             if target not in cell.scores:
                 continue
             score = cell.scores[target]
-            effort = [cell.eps, Number(cell.steps, ".0f"), score.images]
+            effort: list[Entry] = [cell.eps, Number(cell.steps, ".0f"), score.images]
             figures = [Number(score.map, interval=score.map_interval), _asr_of(cell, target)]
             rows.append([target, cell.method, _made_on(cell, target), *effort, *figures])
     header = ["target", "attack", "made on", "ε", "steps", "images", "mAP", "ASR"]

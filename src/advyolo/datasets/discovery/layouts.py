@@ -78,7 +78,7 @@ def read_parts(
 
 
 def _label_files(part: Part, kind: LabelFiles) -> Tops:
-    files = {}
+    files: dict[Path, Path] = {}
     for top in part.label_folders:
         files |= dict.fromkeys(filter(kind.accepts, folders.walk(top, {kind.suffix})), top)
     return files

@@ -9,6 +9,7 @@ from itertools import islice
 from typing import Any, TypeVar
 
 from advyolo.core.errors import InputError, import_extra
+from advyolo.core.process import with_environment
 from advyolo.core.runtime import stop_if_abandoned
 
 R = TypeVar("R")
@@ -25,7 +26,7 @@ def connected(address: str | None, workers: int | None) -> Iterator[Any]:
     """Yield the `ray` module, joined to the cluster at `address` or to a new local one, unless it already has one."""
     defaults = _NO_USAGE_REPORTS if address else _NO_USAGE_REPORTS | _FOR_A_LOCAL_CLUSTER
     local_options = {} if address else {"num_cpus": workers, "include_dashboard": False}
-    with _environment_defaults(defaults):
+    with with_environment(defaults | dict(os.environ)):
         ray = import_extra("ray", "ray", "--ray" if address else "--workers")
         if ray.is_initialized():
             yield ray
@@ -38,19 +39,6 @@ def connected(address: str | None, workers: int | None) -> Iterator[Any]:
             raise InputError(f"--ray {address}: no cluster answers there") from error
         finally:
             ray.shutdown()
-
-
-@contextmanager
-def _environment_defaults(defaults: dict[str, str]) -> Iterator[None]:
-    """Within the block, set the environment variables that the user has not, and afterwards restore all."""
-    saved = dict(os.environ)
-    os.environ.update(defaults | saved)
-    try:
-        yield
-    finally:
-        for name in os.environ.keys() - saved.keys():
-            del os.environ[name]
-        os.environ.update(saved)
 
 
 @contextmanager

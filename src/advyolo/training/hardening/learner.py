@@ -79,7 +79,7 @@ class HardeningLearner(Learner):
         if weather is not None:
             share = _DEGRADED_SHARE if eps is None else _DEGRADED_SHARE_BESIDE_ATTACKS
             is_degraded = rng.random(len(crops)) < share
-            for index in np.flatnonzero(is_degraded):
+            for index in np.flatnonzero(is_degraded).tolist():
                 images[index] = self.as_input([weather.degrade(*crops[index], rng)])[0]
         others = np.flatnonzero(~is_degraded).tolist()
         if eps is not None and others:
