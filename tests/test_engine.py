@@ -138,7 +138,7 @@ def trainings(tmp_path, monkeypatch):
                 time.sleep(0.001)
             put(path, name)
 
-        recipe = SimpleNamespace(budget=SimpleNamespace(minutes=None))
+        recipe = SimpleNamespace(budget=SimpleNamespace(minutes=None), shards=1)
         return SimpleNamespace(key=name, cached_path=tmp_path / "cache" / name, recipe=recipe, run=run)
 
     running = []
