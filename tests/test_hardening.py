@@ -20,6 +20,7 @@ from advyolo.datasets.generated import NAMES
 from advyolo.datasets.reading import DatasetReader
 from advyolo.detectors.base import as_batch
 from advyolo.judge import hardening as judge
+from advyolo.metrics.matching import match
 from advyolo.networks import checkpoints
 from advyolo.results.hardening import BeforeAndAfter, Comparison
 from advyolo.training.crops import Crops
@@ -83,6 +84,15 @@ def test_a_loss_that_bends_away_from_one_large_step_counts_as_collapsed():
         return (change - 3 * (change - 0.5).relu()).sum()
 
     assert adversary.strength(images, bent, 8, 1) < job._COLLAPSED_BELOW < adversary.strength(images, straight, 8, 1)
+
+
+def test_one_box_of_a_rare_class_does_not_decide_the_guard():
+    corners = np.arange(62)[:, None] * 50 + [0, 0, 40, 40]
+    truth = Boxes.of(corners, [0] * 30 + [1] * 30 + [2] * 2)
+    found = Boxes.of(corners, truth.labels, np.full(62, 0.9))
+    assert held_out.steadied_map([match(found, truth)], 4) == pytest.approx(1)
+    assert held_out.steadied_map([match(found[:-2], truth)], 4) == pytest.approx(40 / 42)
+    assert held_out.steadied_map([match(found[30:], truth)], 4) == pytest.approx(22 / 42)
 
 
 def test_a_collapse_goes_back_to_the_last_sound_weights_and_attacks_harder(scenes, tmp_path, monkeypatch, caplog):

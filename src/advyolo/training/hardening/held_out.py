@@ -18,7 +18,7 @@ from advyolo.core.runtime import fast_dtype, in_lanes, lane_count
 from advyolo.datasets.dataset import Dataset, Sample
 from advyolo.detectors.base import Detector
 from advyolo.metrics.matching import Matches, are_oriented, match
-from advyolo.metrics.precision import Ranking, mean_precision
+from advyolo.metrics.precision import Ranking
 from advyolo.training.crops import Crop, Crops
 from advyolo.training.hardening.weather import Weather
 
@@ -27,6 +27,7 @@ _MAX_IMAGES = 64
 _MAX_TILES = 8  # of one scene
 _MAX_SHARE = 1 / 8  # of the images with objects
 _CROP_SHARE = 0.3  # of the input size: the side of the crops that are attacked, which costs too much on whole images
+_ENOUGH_OBJECTS = 20  # of a class, for it to count in full
 _ATTACK_STEPS = 8
 _ATTACK_BATCH = 8
 _TRANSPOSITION = [[0, 1, 0], [1, 0, 0]]
@@ -100,10 +101,21 @@ class HeldOut:
         return matches
 
     def _map(self, matches_of: Callable[[T], list[Matches]], items: Iterable[T]) -> float:
-        """Compute the matches of all the items on every core, and give their mAP; 0 where it is undefined."""
+        """Compute the matches of all the items on every core, and give their steadied mAP."""
         matches = [each for some in in_lanes(matches_of, items, lane_count(self._device)) for each in some]
-        precision = Ranking(matches, len(self._link.data_names)).precision()
-        return float(np.nan_to_num(mean_precision(precision)[0]))
+        return steadied_map(matches, len(self._link.data_names))
+
+
+def steadied_map(matches: Sequence[Matches], classes: int) -> float:
+    """Give the mAP in which a class with few objects counts for less, or 0 without objects.
+
+    Otherwise one box of a class with three objects would move the figure by more than the guard allows in all.
+    """
+    objects = np.bincount(np.concatenate([image.objects for image in matches]), minlength=classes)
+    if not objects.any():
+        return 0.0
+    by_class = Ranking(matches, classes).precision()[0].mean(1)
+    return float(np.average(np.nan_to_num(by_class), weights=np.minimum(objects, _ENOUGH_OBJECTS)))
 
 
 def _windows(pixels: Array, boxes: Boxes, imgsz: int, rng: np.random.Generator) -> list[Crop]:
