@@ -207,6 +207,7 @@ def test_hardening_against_weather_gives_an_ordinary_checkpoint_whose_export_kee
     assert list(result.comparisons) == ["clean", "conditions", "unseen"]
     for shown in (repr(result), result._repr_html_()):
         assert f"{result.after['conditions_map']:.3f}" in shown
+        assert "{:.3f} to {:.3f}".format(*result.comparisons["conditions"].map.difference["interval"]) in shown
         assert result.verdict in shown
     assert result.comparisons["conditions"].recall.difference["interval"][1] > 0
     assert result.after["conditions_map"] > result.before["conditions_map"] + 0.05

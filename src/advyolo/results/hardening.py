@@ -17,9 +17,10 @@ class BeforeAndAfter(Record):
     difference: Difference
 
     def cells(self, style: str) -> list[Entry]:
-        """Give the three columns of a table, with numbers in this format."""
-        change = Number(self.difference["difference"], style, self.difference["interval"])
-        return [Number(self.before, style), Number(self.after, style), change]
+        """Give the four columns of a table, with numbers in this format."""
+        change = self.difference["difference"]
+        interval = Number(change, style, self.difference["interval"]).spread
+        return [Number(self.before, style), Number(self.after, style), Number(change, style), interval]
 
 
 class Comparison(Record):
@@ -108,4 +109,4 @@ class Hardened(Shown):
         rows: list[list[Entry]] = [
             [row.label, row.images, *row[figure].cells(style)] for row in self.comparisons.values()
         ]
-        return Table(title, ["", "images", "before", "after", "change"], rows)
+        return Table(title, ["", "images", "before", "after", "change", "its 95% interval"], rows)
