@@ -25,6 +25,7 @@ _TRAINING = 3.2
 _SHARE_OF_PEAK = 0.5  # that an attack step reaches
 _GFLOPS_PER_MILLION_WEIGHTS = 2.7  # at 640 px, as the YOLO family has
 _USUAL_WEIGHTS = 1e7
+_PEAK_TRIES = 8  # they are short, so one stall of the machine can spoil several
 _MIN_GFLOPS = 6  # below this, a step's time no longer falls with its convolutions
 
 Network = Model | str | checkpoints.Stored  # a model that is open, the name of one to build, or a checkpoint
@@ -123,7 +124,7 @@ def _weight_count(model: str | checkpoints.Stored) -> int:
 
 
 def peak_gflops(device: torch.device, dtype: torch.dtype, batch: int, repeats: int = 20) -> float:
-    """Measure the rate of a wide 3×3 convolution, on every lane at once, as the best of three tries."""
+    """Measure the rate of a wide 3×3 convolution, on every lane at once, as the best of several tries."""
     channels = 256
     side = 40
     lanes = lane_count(device)
@@ -141,7 +142,7 @@ def peak_gflops(device: torch.device, dtype: torch.dtype, batch: int, repeats: i
         return time.perf_counter() - started
 
     operations = 2 * weight.numel() * side**2 * batch * repeats * lanes
-    return operations / min(timed() for _ in range(3)) / 1e9
+    return operations / min(timed() for _ in range(_PEAK_TRIES)) / 1e9
 
 
 @functools.cache
