@@ -80,7 +80,8 @@ def turned(path, orientation, size=(60, 40)):
 @pytest.mark.parametrize("orientation", range(1, 9))
 def test_the_orientation_tag_agrees_with_opencv_and_the_copy_stays_in_place(tmp_path, orientation):
     sample = only(path := turned(tmp_path / "a.tif", orientation))
-    np.testing.assert_array_equal(sample.image.read(), cv2.imdecode(np.fromfile(path, np.uint8), cv2.IMREAD_COLOR_RGB))
+    by_opencv = cv2.imdecode(np.fromfile(path, np.uint8), cv2.IMREAD_COLOR)[..., ::-1]
+    np.testing.assert_array_equal(sample.image.read(), by_opencv)
     writing.write_image(tmp_path / "copy", sample, sample.image.read())
     with rasterio.open(path) as before, rasterio.open(tmp_path / "copy" / "images" / "a.tif") as after:
         spots = [xy(before.transform, row, column) for row, column in ((0, 0), (5, 50), (39, 7))]
