@@ -23,7 +23,7 @@ import cv2, numpy, torch, PIL.Image
 def process_state():
     return (
         dict(os.environ), torch.save, torch.load, PIL.Image.open, torch.get_num_threads(), cv2.getNumThreads(),
-        torch.get_rng_state().tolist(), torch.serialization.get_safe_globals(), str(torch.ones(99) / 3),
+        torch.get_rng_state().tolist(), set(torch.serialization.get_safe_globals()), str(torch.ones(99) / 3),
         numpy.get_printoptions(), [each for each in warnings.filters if each[2] is torch.jit.TracerWarning],
     )
 
