@@ -215,7 +215,6 @@ def _untested(audit: TargetAudit, out_of_time: bool) -> list[Untested]:
     if not audit.plan.budgets:
         return [Untested(knows, Obstacle.NO_ATTACKS, "--no-attacks was given") for knows in Knowledge]
     in_order = [reasons[knows] for knows in Knowledge if knows in reasons]
+    have_attacked = [knows for knows in Knowledge if budgets_tried(attacks, knows)]
     # A failed training is told even if another source of the same attacker has attacked.
-    return [
-        each for each in in_order if each.obstacle is Obstacle.TRAINING_FAILED or not budgets_tried(attacks, each.knows)
-    ]
+    return [each for each in in_order if each.knows not in have_attacked or each.obstacle is Obstacle.TRAINING_FAILED]

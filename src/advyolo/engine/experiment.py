@@ -231,9 +231,8 @@ class Experiment:
         if forms := ledger.store.intact_forms(sample, ledger.record(sample)):
             return ledger.store.read(sample, forms[0])
         targets = [target for target in self.setup.targets if ledger.has_seen(self._cache.target_key(target), sample)]
-        if labeller := self._cache.labeller(variant):
-            sample = next(each for each in self.truth(labeller).samples if each.id == sample.id)
-        self.workers.run(variant.label, [self._planner(variant, targets).remaking(sample)])
+        labelled = next(each for each in self._labelled_for(variant).samples if each.id == sample.id)
+        self.workers.run(variant.label, [self._planner(variant, targets).remaking(labelled)])
         return ledger.store.read(sample, CHANGE)
 
     # The journal.
@@ -273,15 +272,18 @@ class Experiment:
         distinct = {self.key_of(variant): variant for variant in variants}
         works = []
         for variant in distinct.values():
-            labeller = self._cache.labeller(variant)
-            labelled = self.truth(labeller) if labeller else self.dataset
-            work = self._planner(variant, targets).work(labelled.samples)
+            work = self._planner(variant, targets).work(self._labelled_for(variant).samples)
             lacks_images = any(IMAGE not in item.stored_as for item in work.items)
             if self._keep_images and isinstance(variant, Cell) and lacks_images:
                 provenance.mark_unfinished(self.folder(variant), variant, self.setup)
             works.append(work)
         title = variants[0].label if len(variants) == 1 else f"{variants[0].label} and {len(variants) - 1} more"
         self.workers.run(title, works)
+
+    def _labelled_for(self, variant: ImageVariant) -> Dataset:
+        """Give the images with the objects that an attack aims at: their labels, or else a model's detections."""
+        labeller = self._cache.labeller(variant)
+        return self.truth(labeller) if labeller else self.dataset
 
     def _planner(self, variant: ImageVariant, targets: Sequence[Model]) -> Planner:
         return Planner(self._cache, self._population, self._timings, variant, self.ledger(variant), targets)

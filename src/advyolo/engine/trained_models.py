@@ -16,7 +16,7 @@ from advyolo.datasets.discovery.folders import RUN_MARKER
 from advyolo.engine.compute.workers import Place, Work, Workers
 from advyolo.training.job import Training
 
-_MANY_CORES = 6
+_MANY_CORES = 6  # from which each shard of a training gets a second thread
 _FILLS_A_BATCH = (8192, 8192)  # as the shape of an item, this gives it a lane of its own
 
 
@@ -36,6 +36,7 @@ class BackgroundTrainer:
         self._workers = workers
         self._own_lanes = own_lanes
         self._lane_of_the_run = lane_of_the_run
+        # Counted here, since a lane's own thread sees only its share of the cores.
         self._threads_per_shard = 2 if lane_count(workers.device) >= _MANY_CORES else 1
         self._started: dict[Key, tuple[Training, Future[None]]] = {}
         self._borrowed: Future[None] | None = None

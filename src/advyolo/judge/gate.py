@@ -147,11 +147,12 @@ def _on_each_attack(evidence: Evidence, thresholds: Thresholds) -> list[Requirem
     if worst is None:
         return []
     images = min(worst.by_map.images, worst.by_objects.images)
-    found = []
+    found: list[Requirement] = []
     for attack in available_to(evidence.attacks, evidence.knows, eps):
-        found += [
-            each for each in _on_operating_point(attack, thresholds) if attack.images >= images or not each.is_open
-        ]
+        on_attack = list(_on_operating_point(attack, thresholds))
+        if attack.images < images:
+            on_attack = [each for each in on_attack if not each.is_open]
+        found += on_attack
     return found
 
 

@@ -75,9 +75,8 @@ class Task:
             return None
         size = framing.size(item.sample)
         if isinstance(self.variant, Cell) and self.variant.sources:
-            return batch_shape(
-                self.variant.linked_sources(self.names, device, self.dtype), size, _is_zoomed(item.sample)
-            )
+            sources = self.variant.linked_sources(self.names, device, self.dtype)
+            return batch_shape(sources, size, _is_zoomed(item.sample))
         return canvas(size, _USUAL_STRIDE)
 
     @real_float32()  # for the whole batch, so that the process's switch never flips under another lane's attack
